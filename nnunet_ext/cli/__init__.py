@@ -1,0 +1,1 @@
+"""Argument parsing and printing. Commands import their work lazily, so that --help answers at once."""

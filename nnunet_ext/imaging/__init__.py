@@ -1,0 +1,1 @@
+"""Volumes, geometry and DICOM: the one place that reads and writes images."""
