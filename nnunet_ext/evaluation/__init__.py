@@ -1,0 +1,1 @@
+"""Metrics, statistics and the report. Nothing here imports torch."""

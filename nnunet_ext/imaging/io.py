@@ -1,0 +1,143 @@
+"""Reading and writing NIfTI, NRRD and MetaImage files.
+
+Arrays are indexed as the file stores them, [i, j, k] with i fastest. Geometry always comes from SimpleITK, so it is
+the geometry that nnU-Net sees, also where a NIfTI's two transforms disagree.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import SimpleITK as sitk
+from isal import igzip, isal_zlib
+from nibabel.spatialimages import HeaderDataError
+
+from nnunet_ext.errors import UserError
+from nnunet_ext.files import atomic_path
+from nnunet_ext.imaging.volume import Volume
+
+ENDINGS = (".nii.gz", ".nii", ".nrrd", ".mha")
+_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_SLAB_BYTES = 1 << 20
+_LABEL_ROUNDING = 1e-3
+
+
+def volume_name(path: Path) -> str | None:
+    """The file's name without its ending, or None for a hidden file or one that is no volume."""
+    if path.name.startswith("."):
+        return None
+    return next((path.name[: -len(ending)] for ending in ENDINGS if path.name.lower().endswith(ending)), None)
+
+
+def read_geometry(path: Path) -> tuple[tuple[int, ...], np.ndarray]:
+    """A volume's shape and RAS affine, from its header alone."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Check the path, and the target if it is a link.")
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    with _explained(path):
+        reader.ReadImageInformation()
+    if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1:
+        raise UserError(
+            f"{path} has the size {reader.GetSize()} and {reader.GetNumberOfComponents()} value(s) per voxel. "
+            "Save it as a 3D volume with one value per voxel."
+        )
+    affine = np.eye(4)
+    affine[:3, :3] = np.reshape(reader.GetDirection(), (3, 3)) * reader.GetSpacing()
+    affine[:3, 3] = reader.GetOrigin()
+    return reader.GetSize(), _LPS_TO_RAS @ affine
+
+
+def read_volume(path: Path) -> Volume:
+    """A volume in its stored type, or in float32 where a NIfTI scales its values."""
+    shape, affine = read_geometry(path)
+    array = None
+    for start, slab in _slabs(path, shape):
+        if array is None:
+            array = np.empty(shape[::-1], slab.dtype.newbyteorder("="))
+        array[start : start + len(slab)] = slab
+    assert array is not None
+    return Volume(array.T, affine)
+
+
+def read_labels(path: Path) -> Volume:
+    """A label map as uint8, whatever its stored type. A NIfTI is never held in memory in that type."""
+    shape, affine = read_geometry(path)
+    array = np.zeros(shape[::-1], np.uint8)
+    for start, slab in _slabs(path, shape):
+        if np.count_nonzero(slab):
+            array[start : start + len(slab)] = as_labels(slab, str(path))
+    return Volume(array.T, affine)
+
+
+def as_labels(array: np.ndarray, name: str) -> np.ndarray:
+    """`array` as uint8. Anything but whole numbers from 0 to 255 is refused, naming `name`."""
+    if array.dtype in (np.uint8, np.bool_):
+        return array.view(np.uint8)
+    with np.errstate(invalid="ignore"):
+        if array.dtype.kind == "f":
+            labels = np.rint(array).astype(np.uint8)
+            valid = np.abs(array - labels) <= _LABEL_ROUNDING
+        else:
+            labels = array.astype(np.uint8)
+            valid = array == labels
+    if not valid.all():
+        raise UserError(
+            f"{name} is not a label map: it holds the value {array[~valid][0]:g}, and labels are whole numbers from "
+            "0 to 255. Give the segmentation, not a scan, probabilities or an interpolated mask."
+        )
+    return labels
+
+
+def write_volume(volume: Volume, path: Path) -> None:
+    """Write the format that `path`'s ending names. An interrupted write leaves no file."""
+    lps = _LPS_TO_RAS @ volume.affine
+    image = sitk.GetImageFromArray(volume.array.T)
+    image.SetSpacing(volume.spacing)
+    image.SetDirection((lps[:3, :3] / volume.spacing).ravel().tolist())
+    image.SetOrigin(lps[:3, 3].tolist())
+    with atomic_path(path) as partial:
+        partial.touch()  # An unwritable folder then raises OSError, which names it.
+        sitk.WriteImage(image, str(partial), useCompression=path.suffix != ".nii")
+
+
+def _slabs(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray]]:
+    """Runs of slices, indexed [k, j, i], each with its first k and valid only until the next is asked for."""
+    with _explained(path):
+        if path.name.lower().endswith((".nii", ".nii.gz")):
+            yield from _nifti_slabs(path, shape)
+        else:
+            image = sitk.ReadImage(str(path))
+            slices = sitk.GetArrayViewFromImage(image)
+            for start in range(len(slices)):
+                yield start, slices[start : start + 1].copy()
+
+
+def _nifti_slabs(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray]]:
+    """ISA-L inflates several times as fast as the zlib in SimpleITK, which also accepts a truncated file."""
+    with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+        header = nibabel.Nifti1Header(stream.read(nibabel.Nifti1Header.sizeof_hdr), check=False)
+        stream.read(max(header.get_data_offset(), header.single_vox_offset) - header.sizeof_hdr)
+        slope, intercept = header.get_slope_inter()
+        dtype = header.get_data_dtype()
+        step = max(1, _SLAB_BYTES // (shape[0] * shape[1] * dtype.itemsize))
+        buffer = np.empty((step, shape[1], shape[0]), dtype)
+        for start in range(0, shape[2], step):
+            slab = buffer[: shape[2] - start]
+            if stream.readinto(slab.reshape(-1).view(np.uint8).data) != slab.nbytes:
+                raise EOFError("it ends before its last slice")
+            if slope is not None and (slope, intercept) != (1, 0):
+                slab = slab.astype(np.float32) * np.float32(slope) + np.float32(intercept)
+            yield start, slab
+        stream.read(1)  # Reaching the end verifies gzip's checksum.
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, EOFError, igzip.BadGzipFile, isal_zlib.error, HeaderDataError) as error:
+        cause = str(error).strip().splitlines()[-1].split("ERROR: ")[-1].rstrip(".")
+        raise UserError(f"{path} cannot be read as a volume ({cause}). Copy or export it again.") from error
