@@ -4,15 +4,15 @@ Arrays are indexed as the file stores them, [i, j, k] with i fastest. Geometry a
 the geometry that nnU-Net sees, also where a NIfTI's two transforms disagree.
 """
 
+import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import nibabel
 import numpy as np
 import SimpleITK as sitk
 from isal import igzip, isal_zlib
-from nibabel.spatialimages import HeaderDataError
 
 from nnunet_ext.errors import UserError
 from nnunet_ext.files import atomic_path
@@ -22,6 +22,8 @@ ENDINGS = (".nii.gz", ".nii", ".nrrd", ".mha")
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _SLAB_BYTES = 1 << 20
 _LABEL_ROUNDING = 1e-3
+_NIFTI_HEADER_BYTES = 348
+_NIFTI_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 
 
 def volume_name(path: Path) -> str | None:
@@ -118,26 +120,34 @@ def _slabs(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray
 def _nifti_slabs(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray]]:
     """ISA-L inflates several times as fast as the zlib in SimpleITK, which also accepts a truncated file."""
     with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-        header = nibabel.Nifti1Header(stream.read(nibabel.Nifti1Header.sizeof_hdr), check=False)
-        stream.read(max(header.get_data_offset(), header.single_vox_offset) - header.sizeof_hdr)
-        slope, intercept = header.get_slope_inter()
-        dtype = header.get_data_dtype()
+        dtype, offset, slope, intercept = _nifti_layout(stream.read(_NIFTI_HEADER_BYTES))
+        stream.read(offset - _NIFTI_HEADER_BYTES)
         step = max(1, _SLAB_BYTES // (shape[0] * shape[1] * dtype.itemsize))
         buffer = np.empty((step, shape[1], shape[0]), dtype)
         for start in range(0, shape[2], step):
             slab = buffer[: shape[2] - start]
             if stream.readinto(slab.reshape(-1).view(np.uint8).data) != slab.nbytes:
                 raise EOFError("it ends before its last slice")
-            if slope is not None and (slope, intercept) != (1, 0):
+            if slope != 0 and (slope, intercept) != (1, 0):
                 slab = slab.astype(np.float32) * np.float32(slope) + np.float32(intercept)
             yield start, slab
         stream.read(1)  # Reaching the end verifies gzip's checksum.
+
+
+def _nifti_layout(header: bytes) -> tuple[np.dtype, int, float, float]:
+    """The voxels' type, offset, slope and intercept. Importing nibabel for them would take longer than the reading."""
+    order = "<" if header.startswith(struct.pack("<i", _NIFTI_HEADER_BYTES)) else ">"
+    size, code, offset, *scaling = struct.unpack_from(f"{order}i66xh36x3f", header)
+    if size != _NIFTI_HEADER_BYTES or code not in _NIFTI_TYPES:
+        raise RuntimeError("it is not NIfTI-1 with integer or float voxels")
+    slope, intercept = (value if math.isfinite(value) else 0.0 for value in scaling)
+    return np.dtype(order + _NIFTI_TYPES[code]), max(int(offset), _NIFTI_HEADER_BYTES), slope, intercept
 
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, EOFError, igzip.BadGzipFile, isal_zlib.error, HeaderDataError) as error:
+    except (RuntimeError, EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
         cause = str(error).strip().splitlines()[-1].split("ERROR: ")[-1].rstrip(".")
         raise UserError(f"{path} cannot be read as a volume ({cause}). Copy or export it again.") from error
