@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from nnunet_ext.cli import convert, evaluate
 from nnunet_ext.errors import UserError
 
 app = typer.Typer(
@@ -13,6 +14,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(convert.app, name="convert")
+app.command()(evaluate.evaluate)
+app.command()(evaluate.compare)
 
 
 def main() -> None:
