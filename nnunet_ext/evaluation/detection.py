@@ -20,7 +20,7 @@ LISTED_FALSE_POSITIVES = 1000
 
 @dataclass(frozen=True)
 class Lesion:
-    """A reference lesion, or a predicted one that overlaps none. `pieces` counts the predicted lesions overlapping it."""
+    """A reference lesion, or a predicted one that overlaps none. `pieces` counts the predicted lesions on it."""
 
     voxels: int
     volume_mm3: float

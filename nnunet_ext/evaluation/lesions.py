@@ -13,7 +13,7 @@ _CHUNK = 1 << 20
 
 def label_lesions(mask: np.ndarray, connectivity: int = 26) -> tuple[np.ndarray, np.ndarray]:
     """Number a boolean mask's lesions from 1. Returns that map and each lesion's voxel count: lesion n at [n - 1]."""
-    numbers, count = cc3d.connected_components(mask, connectivity=connectivity, return_N=True)
+    numbers, count = cc3d.connected_components(mask, connectivity=connectivity, return_N=True)  # type: ignore[call-overload]
     voxels = np.zeros(count + 1, np.int64)
     flat = numbers.ravel("K")
     for start in range(0, flat.size, _CHUNK):  # In chunks, since indexing widens every number to 8 bytes.

@@ -11,6 +11,7 @@ from nnunet_ext.evaluation.cases import in_order, label_files
 from nnunet_ext.evaluation.labels import LITS_LABELS, Labels
 from nnunet_ext.imaging.io import volume_name
 
+ASSUMED_LABELS = "assumed to be the reference's, since no dataset.json was found"
 _PARENTS_SEARCHED = 3
 _RECORD_VERSION = 1
 # Where nnU-Net puts the predictions that each fold made of its own validation cases.
@@ -96,7 +97,7 @@ def find_method(
     elif dataset:
         labels, origin = _labels_in(dataset), f"from {_short(dataset)}"
     else:
-        labels, origin = reference.labels, "assumed to be the reference's, since no dataset.json was found"
+        labels, origin = reference.labels, ASSUMED_LABELS
 
     # A dataset.json further up with no plans beside it is a raw dataset's, and says nothing about the model.
     home = dataset.parent if dataset else None

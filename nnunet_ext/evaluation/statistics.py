@@ -69,6 +69,8 @@ class Verdict:
         if self.outcome == "not distinguishable":
             if (needed := cases_needed(self.methods_tested)) > difference.n:
                 return f"{text} It takes {needed} cases to be sure of showing even a difference that holds in each."
+            if difference.interval and difference.interval[0] * difference.interval[1] > 0:
+                return f"{text} The interval excludes 0, but it is uncorrected; the test decides."
         elif (difference.mean > 0) != difference.ranks_higher:
             return f"{text} The mean points the other way, because of a few cases."
         return text

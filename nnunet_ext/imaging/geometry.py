@@ -19,7 +19,7 @@ def reoriented(volume: Volume, affine: np.ndarray) -> Volume:
     order = max(itertools.permutations(range(3)), key=lambda axes: np.abs(cosines[range(3), axes]).sum())
     array = volume.array.transpose(order)
     turned = volume.affine[:, [*order, 3]]
-    for axis in np.flatnonzero(cosines[range(3), order] < 0):
+    for axis in np.flatnonzero(cosines[range(3), order] < 0).tolist():
         array = np.flip(array, axis)
         turned[:, 3] += turned[:, axis] * (array.shape[axis] - 1)
         turned[:, axis] *= -1
@@ -57,7 +57,7 @@ def bounding_box(*arrays: np.ndarray) -> Box:
 
 def _extent(array: np.ndarray) -> list[tuple[int, int]]:
     """The first and last occupied index on each axis. NumPy vectorises only a forward pass, so flips are undone."""
-    flipped = [axis for axis in range(3) if array.strides[axis] < 0]
+    flipped = tuple(axis for axis in range(3) if array.strides[axis] < 0)
     order = memory_order(array)
     slices = np.flip(array, flipped).transpose(order)
     filled = np.flatnonzero(slices.max(axis=(1, 2)))

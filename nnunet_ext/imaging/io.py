@@ -148,6 +148,6 @@ def _nifti_layout(header: bytes) -> tuple[np.dtype, int, float, float]:
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+    except (RuntimeError, EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         cause = str(error).strip().splitlines()[-1].split("ERROR: ")[-1].rstrip(".")
         raise UserError(f"{path} cannot be read as a volume ({cause}). Copy or export it again.") from error

@@ -1,0 +1,1 @@
+"""Tables, charts and overlays, and the files and page that hold them."""
