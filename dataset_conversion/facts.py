@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnunet_ext.imaging.geometry import bounding_box, reoriented
+from nnunet_ext.imaging.volume import Volume
+
 BACKGROUND, LIVER, TUMOR = 0, 1, 2
 
 LITS_TRAINING_CASES = range(131)
@@ -87,3 +90,11 @@ def has_placeholder_header(case: int, affine: np.ndarray) -> bool:
     """
     placeholder = np.column_stack([np.eye(3), np.ones(3)])
     return case in PLACEHOLDER_CASES and bool(np.allclose(np.abs(affine[:3]), placeholder, atol=1e-4))
+
+
+def liver_is_on_the_left(labels: Volume) -> bool:
+    """Whether the header puts the liver's centre of mass left of the image's middle, as in raw LiTS cases 28-47."""
+    left_to_right = reoriented(labels, np.eye(4)).array
+    box = bounding_box(left_to_right)
+    voxels = np.count_nonzero(left_to_right[box], axis=(1, 2))
+    return bool(box[0].start + np.average(np.arange(len(voxels)), weights=voxels) < (len(left_to_right) - 1) / 2)

@@ -7,7 +7,7 @@ import numpy as np
 from dataset_conversion import facts
 from dataset_conversion.cases import Scan
 from nnunet_ext.errors import UserError
-from nnunet_ext.imaging.geometry import bounding_box, grid_difference, reoriented
+from nnunet_ext.imaging.geometry import grid_difference, reoriented
 from nnunet_ext.imaging.nifti import VolumeStream
 from nnunet_ext.imaging.volume import Volume
 
@@ -39,7 +39,7 @@ def repaired(case: int, image: VolumeStream, labels: Volume) -> Scan:
     labels = Volume(labels.array, grid.affine)
     if not labels.array.max():
         warnings.append("its label is empty, though every LiTS case has a liver.")
-    elif facts.ircadb_scan(case, image.shape) and _liver_is_on_the_left(labels):
+    elif facts.ircadb_scan(case, image.shape) and facts.liver_is_on_the_left(labels):
         labels = _mirrored(labels)
         repairs.append("mirroring: the header put the liver on the patient's left, so left and right were swapped")
     return Scan(replace(image, affine=labels.affine), labels, repairs, warnings)
@@ -48,14 +48,6 @@ def repaired(case: int, image: VolumeStream, labels: Volume) -> Scan:
 def _with_true_spacing(case: int, volume: Volume) -> Volume:
     spacing = facts.true_spacing(case, volume.array.shape, volume.spacing)
     return volume if spacing is None else Volume(volume.array, volume.affine @ np.diag([*spacing, 1]))
-
-
-def _liver_is_on_the_left(labels: Volume) -> bool:
-    """Whether the header puts the liver's centre of mass left of the image's middle."""
-    left_to_right = reoriented(labels, np.eye(4)).array
-    box = bounding_box(left_to_right)
-    voxels = np.count_nonzero(left_to_right[box], axis=(1, 2))
-    return bool(box[0].start + np.average(np.arange(len(voxels)), weights=voxels) < (len(left_to_right) - 1) / 2)
 
 
 def _mirrored(volume: Volume) -> Volume:

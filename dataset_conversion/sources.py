@@ -23,7 +23,16 @@ ARCHIVE_ENDINGS = (".zip", ".tar")
 MAX_INNER_ARCHIVE_BYTES = 1 << 30  # An archive inside an archive is held in memory.
 MAX_ARCHIVE_DEPTH = 3
 
-_DAMAGE = (EOFError, OSError, ValueError, HeaderDataError, zipfile.BadZipFile, tarfile.TarError, zlib.error)
+_DAMAGE = (
+    EOFError,
+    OSError,
+    ValueError,
+    HeaderDataError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    isal_zlib.error,
+)
 
 Sources = str | Path | Iterable[str | Path]
 Member = zipfile.ZipInfo | tarfile.TarInfo
@@ -65,7 +74,7 @@ def reading(file: SourceFile) -> Iterator[None]:
         raise UserError(f"{file} cannot be opened ({error.strerror}). Check its permissions or link target.") from error
     except RuntimeError as error:  # How zipfile refuses a password or a compression method such as Deflate64.
         raise UserError(f"{file} is encrypted or packed by an unusual method. Unpack it first.") from error
-    except (*_DAMAGE, isal_zlib.error) as error:
+    except _DAMAGE as error:
         cause = str(error).partition("\n")[0].rstrip(".:")
         raise UserError(f"{file} is truncated or damaged ({cause}). Download or unpack it again.") from error
 

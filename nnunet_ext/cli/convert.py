@@ -10,6 +10,7 @@ from nnunet_ext.errors import UserError
 
 if TYPE_CHECKING:
     from dataset_conversion.dataset import Conversion
+    from nnunet_ext.workflows.stats import DatasetStats, Distribution
 
 app = typer.Typer(help="Turn LiTS and 3D-IRCADb-01, as downloaded, into nnU-Net datasets.", no_args_is_help=True)
 
@@ -94,6 +95,44 @@ def ircadb(
     )
 
 
+@app.command()
+def submission(
+    predictions: Annotated[Path, typer.Argument(help="The folder of predictions for the dataset's imagesTs.")],
+    dataset: DatasetId,
+    output: Annotated[Path, typer.Option("-o", "--output", help="The folder for test-segmentation-N.nii.")],
+    workers: Workers = None,
+) -> None:
+    """Turn predictions for the LiTS test set into the challenge's files, on the original grids."""
+    from dataset_conversion.submission import export_submission
+
+    exported = export_submission(predictions, dataset, output, workers=workers)
+    for warning in exported.warnings:
+        print(f"Warning: {warning}")
+    print(f"Wrote {len(exported.files)} file(s) to {output}")
+
+
+def stats(
+    dataset: DatasetId,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", help="The folder for stats.json and stats.png. [default: the dataset's]"),
+    ] = None,
+    connectivity: Annotated[int, typer.Option(help="Which neighbours join a lesion: 6, 18 or 26.")] = 26,
+    min_lesion_voxels: Annotated[int, typer.Option(min=0, help="Smaller lesions are not counted.")] = 3,
+    workers: Workers = None,
+) -> None:
+    """Describe a dataset: lesions per case, their volumes, and the scans' spacing."""
+    from nnunet_ext.paths import dataset_folder
+    from nnunet_ext.workflows.stats import dataset_stats
+    from nnunet_ext.workflows.stats_files import save_stats
+
+    found = dataset_stats(dataset, connectivity=connectivity, min_lesion_voxels=min_lesion_voxels, workers=workers)
+    _print_stats(found)
+    output = output or dataset_folder("nnUNet_raw", dataset)
+    save_stats(found, output)
+    print(f"\nWrote stats.json and stats.png to {output}")
+
+
 def _case_numbers(text: str, option: str) -> set[int]:
     numbers: set[int] = set()
     for item in text.replace(",", " ").split():
@@ -113,3 +152,36 @@ def _report(conversion: "Conversion") -> None:
     for warning in conversion.warnings:
         print(f"Warning: {warning}")
     print(f"Wrote {len(conversion.training)} training and {len(conversion.test)} test case(s) to {conversion.folder}")
+
+
+def _print_stats(found: "DatasetStats") -> None:
+    print(f"{found.dataset}: {len(found.cases)} labelled case(s)\n")
+    rows: dict[str, tuple[Distribution, int]] = {
+        "In-plane spacing, mm": (found.in_plane_spacing_mm, 3),
+        "Slice spacing, mm": (found.slice_spacing_mm, 3),
+        "Slices": (found.slices, 0),
+    }
+    if found.has_tumor_label:
+        print(
+            f"Lesions: {found.lesions} ({found.connectivity}-connected; {found.lesions_too_small} more are under "
+            f"{found.min_lesion_voxels} voxels)"
+        )
+        print("Cases by their number of lesions:", _counts(found.cases_by_lesion_count))
+        print("Lesions by RMCNet's size classes:", _counts(found.lesions_by_size_class))
+    else:
+        print("The dataset has no tumour label.")
+    if volume := found.lesion_volume_mm3:
+        sd = "" if volume.sd is None else f", SD {volume.sd:,.1f}"
+        print(
+            "Lesion volume, mm3: tertiles {:,.1f} and {:,.1f}".format(*volume.tertiles)
+            + f", mean {volume.mean:,.1f}{sd}"
+        )
+        rows = {"Lesion volume, mm3": (volume, 1), **rows}
+    print("\n" + " " * 20 + "".join(f"{title:>12}" for title in ("Minimum", "25%", "Median", "75%", "Maximum")))
+    for name, (spread, decimals) in rows.items():
+        values = (spread.minimum, *spread.quartiles, spread.maximum)
+        print(f"{name:<20}" + "".join(f" {value:>11,.{decimals}f}" for value in values))
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} ({group})" for group, count in counts.items())

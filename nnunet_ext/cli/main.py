@@ -15,6 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(convert.app, name="convert")
+app.command()(convert.stats)
 app.command()(evaluate.evaluate)
 app.command()(evaluate.compare)
 
