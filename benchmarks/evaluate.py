@@ -28,14 +28,13 @@ COMMAND = [Path(sys.executable).with_name("nnunet-ext")]
 MONAI_SCRIPT = """
 import sys
 from pathlib import Path
-from monai import metrics, transforms
+import nibabel, numpy, torch
+from monai import metrics
 
-read = transforms.LoadImage(ensure_channel_first=True, dtype="uint8")
-load = transforms.Compose([read, transforms.Orientation("RAS")])
 for path in sorted(Path(sys.argv[1]).glob("*.nii.gz")):
-    reference, prediction = load(path), load(Path(sys.argv[2]) / path.name)
-    spacing = reference.pixdim.tolist()
-    masks = prediction.as_tensor()[None] > 0, reference.as_tensor()[None] > 0
+    images = [nibabel.as_closest_canonical(nibabel.load(file)) for file in (Path(sys.argv[2]) / path.name, path)]
+    spacing = [float(step) for step in images[1].header.get_zooms()[::-1]]
+    masks = [torch.from_numpy(numpy.asanyarray(image.dataobj).T > 0)[None, None] for image in images]
     print(
         metrics.compute_dice(*masks),
         metrics.compute_hausdorff_distance(*masks, include_background=True, percentile=95, spacing=spacing),

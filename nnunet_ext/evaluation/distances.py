@@ -11,6 +11,7 @@ import numpy as np
 from pykdtree.kdtree import KDTree
 
 from nnunet_ext.evaluation.masks import Mask
+from nnunet_ext.imaging.geometry import bounding_box
 
 # What the tree spends on a point, in voxels of a transform. A far point has many almost equally near candidates.
 _NEAR_POINT_COST = 30
@@ -19,6 +20,7 @@ _NEAR_VOXELS = 12
 # Below this cost either way is instant, and the tree's double precision is preferred.
 _SMALL_COST = 1 << 20
 _CHUNK = 1 << 20
+_TRANSFORM_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def _at_rank(ascending: np.ndarray, rank: float) -> float:
 
 def _directed(source: Mask, target: Mask, spacing: tuple[float, ...]) -> np.ndarray:
     distances = _by_tree(source, target, spacing, budget=max(source.size, _SMALL_COST))
+    if distances is None:
+        distances = _nearby(source, target, spacing)
     return _by_transform(source, target, spacing) if distances is None else distances
 
 
@@ -95,12 +99,25 @@ def _by_tree(source: Mask, target: Mask, spacing: tuple[float, ...], budget: int
     return np.concatenate([np.zeros(source.count() - len(distances)), distances])
 
 
+def _nearby(source: Mask, target: Mask, spacing: tuple[float, ...]) -> np.ndarray | None:
+    """The transform of only the source's surroundings, which suffices when the target is dense; otherwise None."""
+    reach = _NEAR_VOXELS * max(spacing)
+    margins = np.ceil(reach / np.multiply(spacing, (1, 1, 8))).astype(int)
+    box = zip(bounding_box(source.bits), margins, strict=True)
+    window = tuple(slice(max(part.start - margin, 0), part.stop + margin) for part, margin in box)
+    near_source, near_target = Mask(source.bits[window]), Mask(target.bits[window])
+    if near_source.size > source.size / 3 or not near_target.count():
+        return None
+    distances = _by_transform(near_source, near_target, spacing)
+    return distances if distances.max() <= reach else None
+
+
 def _by_transform(source: Mask, target: Mask, spacing: tuple[float, ...]) -> np.ndarray:
-    squares = edt.edtsq((~target).unpacked(), anisotropy=spacing, black_border=False)
-    distances = np.empty(source.count(), np.float32)
-    count = 0
+    """The distances are gathered at the front of the transform's own array, since they can be almost as many."""
+    squares = edt.edtsq((~target).unpacked(), anisotropy=spacing, black_border=False, parallel=_TRANSFORM_THREADS)
+    distances, count = squares.reshape(-1), 0
     for plane, bits in zip(squares, source.bits, strict=True):
         found = np.sqrt(plane[Mask(bits).unpacked()])
         distances[count : count + len(found)] = found
         count += len(found)
-    return distances
+    return distances[:count].copy() if count < len(distances) / 4 else distances[:count]

@@ -22,6 +22,7 @@ ENDINGS = (".nii.gz", ".nii", ".nrrd", ".mha")
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _SLAB_BYTES = 1 << 20
 _LABEL_ROUNDING = 1e-3
+_GZIP_MAGIC = b"\x1f\x8b"
 _NIFTI_HEADER_BYTES = 348
 _NIFTI_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 
@@ -119,7 +120,7 @@ def _slabs(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray
 
 def _nifti_slabs(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray]]:
     """ISA-L inflates several times as fast as the zlib in SimpleITK, which also accepts a truncated file."""
-    with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+    with path.open("rb") as file, igzip.open(file) if file.peek(2).startswith(_GZIP_MAGIC) else file as stream:
         dtype, offset, slope, intercept = _nifti_layout(stream.read(_NIFTI_HEADER_BYTES))
         stream.read(offset - _NIFTI_HEADER_BYTES)
         step = max(1, _SLAB_BYTES // (shape[0] * shape[1] * dtype.itemsize))

@@ -23,7 +23,7 @@ class Axis:
         span = max(values) - min(values) or 1.0
         power = 10.0 ** math.floor(math.log10(span / 5))
         step = next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= 5.001)
-        last = math.ceil(max(values) / step)
+        last = math.ceil(max(values) / step) if any(values) else 1
         first = min(math.floor(min(values) / step), last - 1)
         ticks = tuple(((index - first) / (last - first), f"{index * step:g}") for index in range(first, last + 1))
         return cls(title, ticks, first * step, last * step)
@@ -67,9 +67,7 @@ def case_charts(result: Result) -> list[Chart]:
                 for name in result.methods
             ]
             every = [value for values in series for value in values.values()]
-            y = Axis.around(
-                "Compared method" if result.paired else metric.heading, every + [0.0, 1.0] * (max(every) == 0)
-            )
+            y = Axis.around("Compared method" if result.paired else metric.heading, every)
             if result.paired:
                 x = Axis(f"Baseline: {result.baseline}", y.ticks)
                 across = {case: y.at(value) for case, value in series[0].items()}
@@ -113,6 +111,7 @@ def detection_charts(result: Result) -> list[Chart]:
 def training_charts(result: Result) -> list[Chart]:
     """Each fold's training loss against time."""
     folds = [(index, fold) for index, method in enumerate(result.methods.values()) for fold in method.training]
+    folds = [(index, fold) for index, fold in folds if fold.curve]
     points = [point for _, fold in folds for point in fold.curve]
     if not points:
         return []
@@ -125,6 +124,5 @@ def training_charts(result: Result) -> list[Chart]:
     ends = [
         Mark(*line[-1], index, f"{names[index]}, {fold.fold}: {fold.curve[-1][1]:.3f}")
         for (index, line), (_, fold) in zip(lines, folds, strict=True)
-        if line
     ]
     return [Chart("Training loss", x, y, lines=lines, dots=ends)]
