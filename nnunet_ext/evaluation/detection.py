@@ -2,7 +2,8 @@
 
 A reference lesion is scored against all predicted lesions that overlap it, without their voxels inside other reference
 lesions. So the pieces of a split count together, and a merge gives a lesion no credit for its neighbour. A predicted
-lesion is true if it overlaps a detected reference lesion.
+lesion is a false positive unless it overlaps a detected reference lesion. Precision counts each detected lesion once,
+so that breaking it into pieces gains nothing.
 """
 
 from collections.abc import Iterable
@@ -40,7 +41,6 @@ class Detection:
 
     references: int
     detected: int
-    true_positives: int
     false_positives: int
 
     @classmethod
@@ -54,8 +54,8 @@ class Detection:
 
     @property
     def precision(self) -> float | None:
-        predicted = self.true_positives + self.false_positives
-        return self.true_positives / predicted if predicted else None
+        predicted = self.detected + self.false_positives
+        return self.detected / predicted if predicted else None
 
     @property
     def f1(self) -> float | None:
@@ -101,7 +101,7 @@ def score_lesions(reference: Mask, prediction: Mask, voxel_mm3: float, settings:
     for name, threshold in IOU_THRESHOLDS.items():
         detected = counted & (jaccard > threshold)
         true = len(np.unique(piece[detected[lesion]]))
-        detection[name] = Detection(int(counted.sum()), int(detected.sum()), true, judged - true)
+        detection[name] = Detection(int(counted.sum()), int(detected.sum()), judged - true)
 
     columns = (column[counted].tolist() for column in (reference_voxels, jaccard, pieces, merged))
     references = tuple(

@@ -28,10 +28,13 @@ def select_cases(
     subset = any(method.cross_validated or method.of_training_cases for method in methods)
     expected = set().union(*found) if subset else set(reference.files)
     common = expected.intersection(*found)
+    lacking: dict[frozenset[str], list[str]] = {}
+    for method, files in zip(methods, found, strict=True):
+        if missing := frozenset(expected - files.keys()):
+            lacking.setdefault(missing, []).append(method.name)
     gaps = " ".join(
-        f"{method.name} has no prediction for {listed(missing)}."
-        for method, files in zip(methods, found, strict=True)
-        if (missing := expected - files.keys())
+        f"{' and '.join(names)} {'have' if len(names) > 1 else 'has'} no prediction for {listed(missing)}."
+        for missing, names in lacking.items()
     )
     if not common:
         raise UserError(f"The methods have no case in common. {gaps} Predict the same cases with each.")

@@ -11,7 +11,12 @@ from nnunet_ext.imaging.io import read_geometry
 from nnunet_ext.imaging.volume import Volume
 
 _TRUE_SPACING = "The header's 1x1x1 mm is false in raw LiTS, so the scan's true spacing was used"
+_DOUBTFUL_SPACING = (
+    "The header's 1x1x1 mm is false in raw LiTS cases 28-47. These files do not have the raw shape, so it was used as "
+    "it is, and is right only if they were resampled from the true spacing or are other scans"
+)
 _SCAN_GEOMETRY = "The label's header is a placeholder in raw LiTS, so the scan's geometry was used"
+_ROUNDING_MM = 5e-3
 
 
 def repair_headers(case: Case, pair: Pair) -> Pair:
@@ -24,25 +29,22 @@ def repair_headers(case: Case, pair: Pair) -> Pair:
 
 def _with_true_spacing(number: int, pair: Pair) -> Pair:
     reference, other = pair.reference, pair.other
-    spacing, others_spacing = (facts.true_spacing(number, one.array.shape, one.spacing) for one in (reference, other))
-    if spacing:
-        turned = reoriented(other, reference.affine)
-        if not grid_difference(turned, reference):
-            affine = reference.affine @ np.diag([*spacing, 1])
-            if _liver_is_on_the_left(reference):
-                affine[0] *= -1
-            return Pair(Volume(reference.array, affine), Volume(turned.array, affine), _TRUE_SPACING)
-    # One is raw and the other was converted, which changes the header and leaves the voxels where they are.
-    for false, trusted in ((spacing, other), (others_spacing, reference)):
-        if false and reference.array.shape == other.array.shape and np.allclose(trusted.spacing, false, rtol=1e-2):
-            return Pair(Volume(reference.array, trusted.affine), Volume(other.array, trusted.affine), _TRUE_SPACING)
+    if spacing := facts.true_spacing(number, reference.array.shape, reference.spacing):
+        affine = reference.affine @ np.diag([*spacing, 1])
+        if reference.array.any() and facts.liver_is_on_the_left(reference):
+            affine[0] *= -1
+        raw, converted = reoriented(other, reference.affine), reoriented(other, affine)
+        if not grid_difference(raw, reference):
+            return Pair(Volume(reference.array, affine), Volume(raw.array, affine), _TRUE_SPACING)
+        if np.allclose(converted.affine[:3, :3], affine[:3, :3], atol=_ROUNDING_MM):
+            return Pair(Volume(reference.array, affine), Volume(converted.array, affine), _TRUE_SPACING)
+    elif spacing := facts.true_spacing(number, other.array.shape, other.spacing):
+        # Converting the reference changed its spacing and perhaps its left and right, and moved no voxel.
+        if np.allclose((other.affine[:3, :3] * spacing)[1:], reference.affine[1:3, :3], atol=_ROUNDING_MM):
+            return Pair(reference, Volume(other.array, reference.affine), _TRUE_SPACING)
+    elif number in facts.LITS_TO_IRCADB and facts.claims_unit_spacing(reference.spacing):
+        return Pair(reference, other, _DOUBTFUL_SPACING)
     return pair
-
-
-def _liver_is_on_the_left(labels: Volume) -> bool:
-    """Raw LiTS mirrors these cases. That changes no metric, but would turn their overlays around."""
-    liver = np.argwhere(labels.array[::4, ::4, ::4]) * 4
-    return bool(len(liver) and labels.affine[0, :3] @ (liver.mean(axis=0) - np.divide(labels.array.shape, 2)) < 0)
 
 
 def _with_scan_geometry(case: Case, number: int, pair: Pair) -> Pair:

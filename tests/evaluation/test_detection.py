@@ -22,7 +22,7 @@ def line(text):
 def test_the_pieces_of_a_split_count_together():
     scores = lesions(line("##########"), line("####..####"))
     assert [(one.jaccard, one.pieces, one.merged, one.volume_mm3) for one in scores.references] == [(0.8, 2, False, 20)]
-    assert scores.detection["iou50"] == Detection(references=1, detected=1, true_positives=2, false_positives=0)
+    assert scores.detection["iou50"] == Detection(references=1, detected=1, false_positives=0)
 
 
 def test_a_merge_gives_a_lesion_no_credit_for_its_neighbour():
@@ -33,13 +33,13 @@ def test_a_merge_gives_a_lesion_no_credit_for_its_neighbour():
 
 def test_an_iou_of_exactly_a_half_is_not_above_it():
     scores = lesions(line("####...."), line("##.....#"))
-    assert scores.detection == {"iou0": Detection(1, 1, 1, 1), "iou50": Detection(1, 0, 0, 2)}
+    assert scores.detection == {"iou0": Detection(1, 1, 1), "iou50": Detection(1, 0, 2)}
     assert [found.f1 for found in scores.detection.values()] == [pytest.approx(2 / 3), 0]
 
 
 def test_finding_a_lesion_that_is_left_out_is_neither_true_nor_false():
-    assert lesions(line("##..###"), line("##.....")).detection["iou0"] == Detection(1, 0, 0, 0)
-    assert lesions(line("##..###"), line("##....."), min_lesion_voxels=1).detection["iou0"] == Detection(2, 1, 1, 0)
+    assert lesions(line("##..###"), line("##.....")).detection["iou0"] == Detection(1, 0, 0)
+    assert lesions(line("##..###"), line("##....."), min_lesion_voxels=1).detection["iou0"] == Detection(2, 1, 0)
 
 
 def test_only_the_largest_false_positives_are_listed_and_all_are_counted(monkeypatch):

@@ -42,10 +42,17 @@ def test_the_liver_ends_up_on_the_patients_right(affine):
     assert np.allclose(repaired.reference.affine, TRUE)
 
 
-def test_a_true_millimetre_grid_is_left_alone(tmp_path):
+def test_a_millimetre_grid_of_another_shape_is_left_alone_with_a_warning(tmp_path):
     folder = folder_of(tmp_path / "a", {"segmentation-45": liver()}, FALSE)
     result = evaluate(folder, folder)
-    assert (only_case(result).reference_ml, result.warnings) == (0.84, [])
+    assert only_case(result).reference_ml == 0.84
+    assert "used as it is" in result.warnings[0]
+
+
+def test_a_converted_prediction_in_another_orientation_against_the_raw_reference(tmp_path):
+    save(tmp_path / "a" / "segmentation-45.nii", case_45(0), FALSE)
+    save(tmp_path / "b" / "lits_045.nii", case_45(2)[::-1, ::-1], TRUE * [-1, -1, 1, 1])
+    assert only_case(evaluate(tmp_path / "a", tmp_path / "b")).hd == 5
 
 
 def test_a_placeholder_label_takes_the_predictions_geometry_without_being_mirrored(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from nnunet_ext.errors import UserError
-from nnunet_ext.evaluation.cases import Case
+from nnunet_ext.evaluation.cases import Case, listed
 from nnunet_ext.evaluation.labels import Labels
 from nnunet_ext.evaluation.result import Result
 from nnunet_ext.evaluation.scoring import HeaderRepair, Pair, on_one_grid
@@ -42,9 +42,9 @@ class Overlay:
 def draw_overlays(
     result: Result, cases: Sequence[Case], labels: Sequence[tuple[Labels, Labels]], repair: HeaderRepair
 ) -> tuple[list[Overlay], list[str]]:
-    """The overlays among the cases that have a scan, and a warning for each scan that cannot be shown."""
+    """The overlays among the cases that have a scan, and a warning if a scan cannot be shown."""
     with_scan = {case.name: (case, case.image) for case in cases if case.image}
-    overlays, warnings = [], []
+    overlays, problems = [], {}
     for structure in result.structures:
         dice = [result.values(name, structure, "dice") for name in result.methods]
         ranked = sorted(sorted(with_scan.keys() & dice[0].keys()), key=lambda case: sum(one[case] for one in dice))
@@ -54,10 +54,10 @@ def draw_overlays(
             try:
                 scan, *painted = _pictures(case, image, structure, labels, repair)
             except UserError as error:
-                warnings.append(f"No overlay of {case.name}: {error}")
+                problems[case.name] = error
             else:
                 overlays.append(Overlay(structure, rank, case.name, scan, tuple(painted)))
-    return overlays, list(dict.fromkeys(warnings))
+    return overlays, [f"No overlay of {listed(problems)}. {next(iter(problems.values()))}"] if problems else []
 
 
 def _pictures(
