@@ -12,6 +12,9 @@ def doubts_about(method: Method, result: MethodResult) -> list[str]:
     doubts = []
     if method.cross_validated and any(fold.checkpoint_chosen_on_validation for fold in result.training):
         doubts.append(f"{method.name}: these cases also chose its checkpoint, so its scores are optimistic.")
+    for fold in method.folds if method.cross_validated else ():
+        if (fold / "checkpoint_final.pth").exists() and not (fold / "validation" / "summary.json").exists():
+            doubts.append(f"{method.name}: {fold.name} has not finished validating, so cases may be missing.")
     for structure, summary in result.summary.structures.items():
         if summary.cases_missed == summary.cases_present > 0 and not summary.cases_false_positive:
             assumed = method.labels_origin == ASSUMED_LABELS

@@ -69,7 +69,7 @@ class SurfaceDistances:
 
     def share_within(self, tolerance_mm: float) -> float:
         """Headers hold spacings in single precision, so a distance that is over by only its rounding is within."""
-        limit = np.float32(tolerance_mm * (1 + 1e-6))
+        limit = np.float32(tolerance_mm * (1 + 1e-5))
         return sum(int(distances.searchsorted(limit, "right")) for distances in self.directions) / self.count
 
 

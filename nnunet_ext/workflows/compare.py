@@ -1,5 +1,6 @@
 """Evaluating one method and comparing several, from folders to a report."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ from nnunet_ext.evaluation.statistics import compare_with_baseline
 from nnunet_ext.evaluation.summary import summarize
 from nnunet_ext.workflows.leaks import check_unseen
 from nnunet_ext.workflows.raw_lits import repair_headers
+
+_NNUNET_SUBFOLDER = re.compile(r"validation|postprocessed|fold_\w+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +61,9 @@ def evaluate(
     options: Options = DEFAULT_OPTIONS,
 ) -> Result:
     """Score one folder of predictions, or a model folder's validation cases, without importing torch."""
-    name = prediction.resolve().name or "prediction"
+    folder = prediction.resolve()
+    telling = next(part for part in (folder, *folder.parents) if not _NNUNET_SUBFOLDER.fullmatch(part.name))
+    name = folder.relative_to(telling.parent).as_posix()
     models = {name: model} if model else {}
     return compare(
         reference,

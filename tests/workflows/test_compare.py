@@ -85,7 +85,17 @@ def test_a_missing_prediction_is_an_error_unless_asked_for(tmp_path, reference):
 @pytest.mark.parametrize("part", [".", "fold_0", "fold_0/validation"])
 def test_a_tumour_only_models_validation_works_as_it_is(tmp_path, reference, part):
     model = model_of(tmp_path / "model", {0: {"a": liver(3) // 2}}, labels={"background": 0, "tumor": 1})
-    assert dice(evaluate(reference, model / part)) == {"tumor": 0.5}
+    result = evaluate(reference, model / part)
+    assert dice(result) == {"tumor": 0.5}
+    assert result.baseline == f"model/{part}".removesuffix("/.")
+
+
+def test_an_interrupted_validation_is_flagged(tmp_path, reference):
+    model = model_of(tmp_path / "model", {0: {"a": liver()}})
+    (model / "fold_0" / "checkpoint_final.pth").touch()
+    assert "fold_0 has not finished validating" in evaluate(reference, model).warnings[0]
+    (model / "fold_0" / "validation" / "summary.json").touch()
+    assert evaluate(reference, model).warnings == []
 
 
 def test_labels_come_from_the_user_the_model_or_the_references_dataset(tmp_path, reference):

@@ -63,7 +63,7 @@ def draw_overlays(
 def _pictures(
     case: Case, image: Path, structure: str, labels: Sequence[tuple[Labels, Labels]], repair: HeaderRepair
 ) -> list[str]:
-    """Of the slice where the reference and the predictions together cover most, cut to a square around the liver."""
+    """Of the reference's slice where it and the predictions together cover most, cut to a square around the liver."""
     stored = read_labels(case.reference)
 
     def seen(volume: Volume, path: Path) -> tuple[Volume, np.ndarray]:
@@ -75,14 +75,8 @@ def _pictures(
     maps = [reference.array, *(array for _, array in views)]
     values = [list(one.structures[structure]) for one in (labels[0][0], *(own for _, own in labels))]
     box = bounding_box(*maps)
-    areas = [
-        sum(
-            sum(np.count_nonzero(one[box][..., k] == value) for value in own)
-            for one, own in zip(maps, values, strict=True)
-        )
-        for k in range(box[2].stop - box[2].start)
-    ]
-    k = box[2].start + int(np.argmax(np.array(areas)))
+    areas = np.array([_slice_areas(one[box], own) for one, own in zip(maps, values, strict=True)])
+    k = box[2].start + int(np.lexsort((areas.sum(axis=0), areas[0] > 0))[-1])
     truth, *predictions = (np.isin(one[..., k], own) for one, own in zip(maps, values, strict=True))
     ignored = np.isin(reference.array[..., k], list(labels[0][0].ignored))
 
@@ -107,6 +101,10 @@ def _pictures(
             picture[inside] = (1 - _OPACITY) * picture[inside] + _OPACITY * np.array(COLORS[name])
         pictures.append(picture)
     return [_data_url(picture) for picture in pictures]
+
+
+def _slice_areas(labels: np.ndarray, values: list[int]) -> list[int]:
+    return [sum(int(np.count_nonzero(plane == value)) for value in values) for plane in np.moveaxis(labels, 2, 0)]
 
 
 def _data_url(picture: np.ndarray) -> str:

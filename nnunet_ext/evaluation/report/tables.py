@@ -184,7 +184,7 @@ def _dice_conventions(result: Result) -> Table:
         "at 0. LiTS: also those where neither has it, at 100. Global: all cases' voxels pooled. False positives are "
         "among the cases whose reference lacks the structure. Burden is tumour over liver volume.",
         [
-            *("Structure", "Method", "Where present", "nnU-Net", "LiTS", "Global"),
+            *("Structure", "Method", "Where present", "nnU-Net's rule", "LiTS's rule", "Global"),
             *("Cases missed", "False-positive cases", "Their total (mL)", "Burden RMSE"),
         ],
         rows,
