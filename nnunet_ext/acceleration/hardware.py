@@ -1,0 +1,32 @@
+"""What this machine can do, and the one process-wide setting that large CPU tensors need."""
+
+import ctypes
+import os
+import platform
+import shutil
+
+import torch
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def has_native_bfloat16() -> bool:
+    """Whether the CPU multiplies bfloat16 in hardware. Emulated, it is slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def has_compiler() -> bool:
+    """Whether `torch.compile` will find the C++ compiler that it needs on CPU."""
+    return platform.system() == "Linux" and shutil.which(os.environ.get("CXX", "g++")) is not None
+
+
+def reuse_freed_memory() -> None:
+    """Make glibc keep freed blocks for this process.
+
+    By default it hands each large tensor back to the kernel, which must then zero and map every page again for the
+    next one. That is nearly half of a CPU training step.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
