@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from nnunet_ext.cli import convert, evaluate
+from nnunet_ext.cli import convert, evaluate, train
 from nnunet_ext.errors import UserError
 
 app = typer.Typer(
@@ -16,6 +16,8 @@ app = typer.Typer(
 )
 app.add_typer(convert.app, name="convert")
 app.command()(convert.stats)
+app.command()(train.plan)
+app.command()(train.trainers)
 app.command()(evaluate.evaluate)
 app.command()(evaluate.compare)
 

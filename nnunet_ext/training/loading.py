@@ -1,0 +1,48 @@
+"""Where nnU-Net's patch loaders run: in this process, or in workers."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from batchgenerators.dataloading.nondet_multi_threaded_augmenter import NonDetMultiThreadedAugmenter
+from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransform
+
+WORKERS_VARIABLE = "nnUNet_n_proc_DA"
+
+
+@contextmanager
+def loading_in_process() -> Iterator[None]:
+    """nnU-Net's `get_dataloaders` takes its number of workers from the environment alone."""
+    previous = os.environ.get(WORKERS_VARIABLE)
+    os.environ[WORKERS_VARIABLE] = "0"
+    try:
+        yield
+    finally:
+        if previous is None:
+            del os.environ[WORKERS_VARIABLE]
+        else:
+            os.environ[WORKERS_VARIABLE] = previous
+
+
+def in_workers(loader: Any, workers: int, *, pin_memory: bool) -> Any:
+    """`loader`, run by `workers` processes as nnU-Net would; with none, `loader` itself."""
+    if workers == 0:
+        return loader
+    pool = NonDetMultiThreadedAugmenter(loader, None, workers, max(6, workers // 2), None, pin_memory, 0.002)
+    next(pool)  # forks now, before this process has started its own threads
+    return pool
+
+
+def stop_loader(loader: Any) -> None:
+    """End a loader's workers, if it has any."""
+    if isinstance(loader, NonDetMultiThreadedAugmenter):
+        loader._finish()
+
+
+def make_repeatable(transforms: Any) -> None:
+    """nnU-Net's blur times two methods and takes the faster, and they round differently."""
+    for transform in getattr(transforms, "transforms", []):
+        inner = getattr(transform, "transform", transform)
+        if isinstance(inner, GaussianBlurTransform):
+            inner.benchmark = False

@@ -1,0 +1,2 @@
+description: "Res-UNet with CBAM on skip 1 (Table 1), under the paper's protocol"
+extends: [DAUNetTrainer_paper, DAUNetTrainer_cbam_skip1]

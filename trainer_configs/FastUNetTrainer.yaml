@@ -1,0 +1,3 @@
+description: The network that the plans name, on the faster training path
+network:
+  type: plans

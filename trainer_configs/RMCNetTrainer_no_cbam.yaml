@@ -1,0 +1,3 @@
+description: "RMCNet without CBAM"
+extends: RMCNetTrainer
+network: {cbam: false}

@@ -1,0 +1,3 @@
+description: "RMCNet without its multi-scale modules"
+extends: RMCNetTrainer
+network: {multiscale: false}

@@ -1,0 +1,3 @@
+description: "RMCNet without its residual paths"
+extends: RMCNetTrainer
+network: {residual: false}

@@ -1,0 +1,2 @@
+description: "RMCNet without CBAM, under the paper's protocol"
+extends: [RMCNetTrainer_paper, RMCNetTrainer_no_cbam]
