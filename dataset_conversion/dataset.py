@@ -50,7 +50,7 @@ def build_dataset(request: Request, cases: Sequence[Case], problems: Problems, w
     with problems.noted():
         check_task(request.task)
     with problems.noted():
-        destination.check(request.sources)
+        destination.check({*request.sources, *(file.path for case in cases for file in case.files)})
     if problems:
         with suppress(KeyboardInterrupt):
             description = "Cannot convert; looking for further problems (Ctrl-C lists those found)"

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +43,7 @@ class Destination:
         roots = [root for root in _DERIVED_ROOTS if os.environ.get(root)]
         return [found for root in roots for found in datasets_numbered(root, self.number)]
 
-    def check(self, sources: Sequence[Path]) -> None:
+    def check(self, sources: Collection[Path]) -> None:
         """Refuse a number that is in use. Only a dataset of the same name is ever replaced."""
         if not 1 <= self.number <= 999:
             raise UserError(f"-d is {self.number}. Choose a dataset number from 1 to 999.")

@@ -1,4 +1,4 @@
-"""The repairs of LiTS's headers. Each first checks that its fault is there, and none changes a voxel."""
+"""The repairs of LiTS's headers. Each first checks that its fault is there, and none resamples."""
 
 from dataclasses import replace
 
@@ -29,14 +29,16 @@ def repaired(case: int, image: VolumeStream, labels: Volume) -> Scan:
     if facts.has_placeholder_header(case, labels.affine) and not np.allclose(labels.affine, grid.affine):
         labels = Volume(labels.array, grid.affine)
         repairs.append("label header: the placeholder became the image's geometry")
-    labels = reoriented(labels, grid.affine)
-    if difference := grid_difference(labels, grid):
+    turned = reoriented(labels, grid.affine)
+    if not np.array_equal(turned.affine, labels.affine):
+        repairs.append("label axes: swapped or flipped to run like the image's")
+    if difference := grid_difference(turned, grid):
         raise UserError(
             f"the label is not on the image's grid: it has {difference}. Labels are never resampled. Take both files "
             f"from the same download, or leave the case out with --exclude {case}."
         )
 
-    labels = Volume(labels.array, grid.affine)
+    labels = Volume(turned.array, grid.affine)
     if not labels.array.max():
         warnings.append("its label is empty, though every LiTS case has a liver.")
     elif facts.ircadb_scan(case, image.shape) and facts.liver_is_on_the_left(labels):

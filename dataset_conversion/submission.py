@@ -80,7 +80,11 @@ def _for_the_challenge(prediction: Path, labels: Labels, image: Path) -> Volume:
     volume = reoriented(read_labels(prediction), affine)
     if difference := grid_difference(volume, Volume(np.broadcast_to(np.uint8(0), shape), affine)):
         raise UserError(f"{prediction} is not on the grid of its scan: it has {difference}. Predict on {image}.")
-    labels.check(volume.array, "prediction")
+    if (largest := volume.array.max()) > max(labels.known):
+        raise UserError(
+            f"{prediction} holds the value {largest}, but its labels are {labels}. Put the model's dataset.json "
+            "beside the predictions."
+        )
     values = np.zeros(256, np.uint8)
     values[list(labels.structures.get(LIVER, ()))] = facts.LIVER
     values[list(labels.structures.get(TUMOR, ()))] = facts.TUMOR

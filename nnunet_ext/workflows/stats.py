@@ -59,7 +59,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class DatasetStats:
-    """`lesion_volume_mm3` is None without lesions. The size classes have RMCNet's limits, not this dataset's tertiles."""
+    """`lesion_volume_mm3` is None without lesions. The size classes have RMCNet's limits, whatever the tertiles."""
 
     dataset: str
     connectivity: int
