@@ -23,7 +23,7 @@ ARCHIVE_ENDINGS = (".zip", ".tar")
 MAX_INNER_ARCHIVE_BYTES = 1 << 30  # An archive inside an archive is held in memory.
 MAX_ARCHIVE_DEPTH = 3
 
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     EOFError,
     OSError,
     ValueError,
