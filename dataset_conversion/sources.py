@@ -31,7 +31,7 @@ _DAMAGE: tuple[type[Exception], ...] = (
     zipfile.BadZipFile,
     tarfile.TarError,
     zlib.error,
-    isal_zlib.error,
+    isal_zlib.error,  # type: ignore[assignment]  # Its stub declares an instance, not a class.
 )
 
 Sources = str | Path | Iterable[str | Path]
