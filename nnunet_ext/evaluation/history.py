@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nnunet_ext.errors import UserError
-from nnunet_ext.evaluation.sources import read_json
+from nnunet_ext.files import read_json
 
 _CURVE_POINTS = 80
 _LOGGED = re.compile(r": (?:Epoch (?P<epoch>\d+)|train_loss (?P<loss>\S+)|Epoch time: (?P<seconds>\S+) s) *$", re.M)

@@ -1,14 +1,13 @@
 """What a reference, prediction or model folder holds, and what the `dataset.json` near it says."""
 
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from nnunet_ext.errors import UserError
 from nnunet_ext.evaluation.cases import in_order, label_files
 from nnunet_ext.evaluation.labels import LITS_LABELS, Labels
+from nnunet_ext.files import read_json
 from nnunet_ext.imaging.io import volume_name
 
 ASSUMED_LABELS = "assumed to be the reference's, since no dataset.json was found"
@@ -57,17 +56,6 @@ class Method:
     folds: tuple[Path, ...]
     cross_validated: bool
     of_training_cases: bool
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """A JSON object, also as Windows editors save it."""
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Repair it, or copy it again.") from error
-    if not isinstance(content, dict):
-        raise UserError(f"{path} does not hold a JSON object. Repair it, or copy it again.")
-    return content
 
 
 def find_reference(folder: Path, labels: Labels | None = None) -> Reference:

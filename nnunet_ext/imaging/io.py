@@ -4,8 +4,6 @@ Arrays are indexed as the file stores them, [i, j, k] with i fastest. Geometry a
 the geometry that nnU-Net sees, also where a NIfTI's two transforms disagree.
 """
 
-import math
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,15 +14,13 @@ from isal import igzip, isal_zlib
 
 from nnunet_ext.errors import UserError
 from nnunet_ext.files import atomic_path
+from nnunet_ext.imaging.slabs import open_slabs, scaled
 from nnunet_ext.imaging.volume import Volume
 
 ENDINGS = (".nii.gz", ".nii", ".nrrd", ".mha")
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-_SLAB_BYTES = 1 << 20
 _LABEL_ROUNDING = 1e-3
 _GZIP_MAGIC = b"\x1f\x8b"
-_NIFTI_HEADER_BYTES = 348
-_NIFTI_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 
 
 def volume_name(path: Path) -> str | None:
@@ -57,7 +53,7 @@ def read_volume(path: Path) -> Volume:
     """A volume in its stored type, or in float32 where a NIfTI scales its values."""
     shape, affine = read_geometry(path)
     array = None
-    for start, slab in _slabs(path, shape):
+    for start, slab in _slabs(path):
         if array is None:
             array = np.empty(shape[::-1], slab.dtype.newbyteorder("="))
         array[start : start + len(slab)] = slab
@@ -69,7 +65,7 @@ def read_labels(path: Path) -> Volume:
     """A label map as uint8, whatever its stored type. A NIfTI is never held in memory in that type."""
     shape, affine = read_geometry(path)
     array = np.zeros(shape[::-1], np.uint8)
-    for start, slab in _slabs(path, shape):
+    for start, slab in _slabs(path):
         if np.count_nonzero(slab):
             array[start : start + len(slab)] = as_labels(slab, str(path))
     return Volume(array.T, affine)
@@ -106,11 +102,11 @@ def write_volume(volume: Volume, path: Path) -> None:
         sitk.WriteImage(image, str(partial), useCompression=path.suffix != ".nii")
 
 
-def _slabs(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray]]:
+def _slabs(path: Path) -> Iterator[tuple[int, np.ndarray]]:
     """Runs of slices, indexed [k, j, i], each with its first k and valid only until the next is asked for."""
     with _explained(path):
         if path.name.lower().endswith((".nii", ".nii.gz")):
-            yield from _nifti_slabs(path, shape)
+            yield from _nifti_slabs(path)
         else:
             image = sitk.ReadImage(str(path))
             slices = sitk.GetArrayViewFromImage(image)
@@ -118,37 +114,20 @@ def _slabs(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray
                 yield start, slices[start : start + 1].copy()
 
 
-def _nifti_slabs(path: Path, shape: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray]]:
+def _nifti_slabs(path: Path) -> Iterator[tuple[int, np.ndarray]]:
     """ISA-L inflates several times as fast as the zlib in SimpleITK, which also accepts a truncated file."""
     with path.open("rb") as file, igzip.open(file) if file.peek(2).startswith(_GZIP_MAGIC) else file as stream:
-        dtype, offset, slope, intercept = _nifti_layout(stream.read(_NIFTI_HEADER_BYTES))
-        stream.read(offset - _NIFTI_HEADER_BYTES)
-        step = max(1, _SLAB_BYTES // (shape[0] * shape[1] * dtype.itemsize))
-        buffer = np.empty((step, shape[1], shape[0]), dtype)
-        for start in range(0, shape[2], step):
-            slab = buffer[: shape[2] - start]
-            if stream.readinto(slab.reshape(-1).view(np.uint8).data) != slab.nbytes:
-                raise EOFError("it ends before its last slice")
-            if slope != 0 and (slope, intercept) != (1, 0):
-                slab = slab.astype(np.float32) * np.float32(slope) + np.float32(intercept)
-            yield start, slab
-        stream.read(1)  # Reaching the end verifies gzip's checksum.
-
-
-def _nifti_layout(header: bytes) -> tuple[np.dtype, int, float, float]:
-    """The voxels' type, offset, slope and intercept. Importing nibabel for them would take longer than the reading."""
-    order = "<" if header.startswith(struct.pack("<i", _NIFTI_HEADER_BYTES)) else ">"
-    size, code, offset, *scaling = struct.unpack_from(f"{order}i66xh36x3f", header)
-    if size != _NIFTI_HEADER_BYTES or code not in _NIFTI_TYPES:
-        raise RuntimeError("it is not NIfTI-1 with integer or float voxels")
-    slope, intercept = (value if math.isfinite(value) else 0.0 for value in scaling)
-    return np.dtype(order + _NIFTI_TYPES[code]), max(int(offset), _NIFTI_HEADER_BYTES), slope, intercept
+        scaling, slabs = open_slabs(stream)
+        start = 0
+        for slab in slabs:
+            yield start, scaled(slab, scaling)
+            start += len(slab)
 
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
+    except (RuntimeError, ValueError, EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         cause = str(error).strip().splitlines()[-1].split("ERROR: ")[-1].rstrip(".")
         raise UserError(f"{path} cannot be read as a volume ({cause}). Copy or export it again.") from error

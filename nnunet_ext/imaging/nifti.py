@@ -14,9 +14,8 @@ from isal import igzip
 from nibabel import Nifti1Header
 
 from nnunet_ext.files import atomic_path
+from nnunet_ext.imaging.slabs import bytes_of, open_slabs, scaled
 from nnunet_ext.imaging.volume import Volume
-
-_SLAB_VOXELS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -57,23 +56,9 @@ def scaling_of(header: Nifti1Header) -> tuple[float, float]:
     return (1.0, 0.0) if slope is None else (slope, intercept)
 
 
-def scaled(slab: np.ndarray, scaling: tuple[float, float]) -> np.ndarray:
-    """Real values: the slab itself, or float32 where there is a slope or an intercept."""
-    return slab if scaling == (1, 0) else slab.astype(np.float32) * np.float32(scaling[0]) + np.float32(scaling[1])
-
-
 def read_slabs(stream: BufferedIOBase) -> Iterator[np.ndarray]:
     """The stored values of a whole uncompressed stream. Each slab is valid only until the next is asked for."""
-    header = read_header(stream)
-    stream.read(max(header.get_data_offset(), header.single_vox_offset) - header.sizeof_hdr)
-    columns, rows, slices = header.get_data_shape()[:3]
-    buffer = np.empty((max(1, _SLAB_VOXELS // (rows * columns)), rows, columns), header.get_data_dtype())
-    for start in range(0, slices, len(buffer)):
-        slab = buffer[: slices - start]
-        if stream.readinto(_bytes_of(slab)) != slab.nbytes:
-            raise EOFError("it ends before its last slice")
-        yield slab
-    stream.read(1)  # Reaching the end verifies the checksum of a gzip or zip stream.
+    yield from open_slabs(stream)[1]
 
 
 def write_stream(volume: VolumeStream, path: Path) -> None:
@@ -93,8 +78,4 @@ def write_stream(volume: VolumeStream, path: Path) -> None:
     ):
         header.write_to(stream)
         for slab in volume.slabs:
-            stream.write(_bytes_of(np.ascontiguousarray(slab, dtype)))
-
-
-def _bytes_of(slab: np.ndarray) -> memoryview:
-    return slab.reshape(-1).view(np.uint8).data
+            stream.write(bytes_of(np.ascontiguousarray(slab, dtype)))

@@ -16,8 +16,7 @@ from nnunet_ext.evaluation.report.overlays import Overlay
 from nnunet_ext.evaluation.report.page import render_page
 from nnunet_ext.evaluation.report.tables import build_tables
 from nnunet_ext.evaluation.result import Result
-from nnunet_ext.evaluation.sources import read_json
-from nnunet_ext.files import atomic_path
+from nnunet_ext.files import atomic_path, read_json
 
 FORMAT_VERSION = 1
 _SUMMARY = "summary.json"
