@@ -1,12 +1,14 @@
 """Stand-ins for single layers. Each computes its parent's function from its parent's weights, faster on CPU."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv3d, group_norm
 
+from nnunet_ext.acceleration.gradients import Normalise, SharedSlopePReLU, applies_to
 from nnunet_ext.acceleration.spectral import spectral_conv3d
 from nnunet_ext.networks.multiscale import MultiScaleConv
 
@@ -60,7 +62,33 @@ class FastInstanceNorm3d(nn.InstanceNorm3d):
     def forward(self, x: Tensor) -> Tensor:
         if not x.is_cpu or self.track_running_stats:
             return super().forward(x)
-        return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
+        if not (self.affine and applies_to(x)):
+            return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
+        sizes = (len(x), self.num_features, prod(x.shape[2:]), self.num_features)
+        kernel = partial(torch.native_group_norm, x, self.weight, self.bias, *sizes, self.eps)
+        return Normalise.apply(x, self.weight, self.bias, kernel)
+
+
+class FastBatchNorm3d(nn.BatchNorm3d):
+    """With a faster backward pass."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.affine and self.momentum and applies_to(x)):
+            return super().forward(x)
+        if self.num_batches_tracked is not None:
+            self.num_batches_tracked += 1
+        state = (self.weight, self.bias, self.running_mean, self.running_var)
+        kernel = partial(torch.native_batch_norm, x, *state, True, self.momentum, self.eps)
+        return Normalise.apply(x, self.weight, self.bias, kernel)
+
+
+class FastPReLU(nn.PReLU):
+    """With a faster backward pass."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.num_parameters == 1 and applies_to(x):
+            return SharedSlopePReLU.apply(x, self.weight)
+        return super().forward(x)
 
 
 class FastMultiScaleConv(MultiScaleConv):
@@ -77,5 +105,7 @@ STAND_INS: dict[type[nn.Module], type[nn.Module]] = {
     nn.Conv3d: FastConv3d,
     nn.ConvTranspose3d: FastConvTranspose3d,
     nn.InstanceNorm3d: FastInstanceNorm3d,
+    nn.BatchNorm3d: FastBatchNorm3d,
+    nn.PReLU: FastPReLU,
     MultiScaleConv: FastMultiScaleConv,
 }

@@ -1,0 +1,99 @@
+from copy import deepcopy
+
+import pytest
+import torch
+from dynamic_network_architectures.architectures.unet import PlainConvUNet
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from nnunet_ext.acceleration.network import accelerate
+from nnunet_ext.acceleration.spectral import spectral_conv3d
+from nnunet_ext.networks import DAUNet, RMCNet
+
+STOCK_LAYERS = {"norm_op": nn.InstanceNorm3d, "norm_op_kwargs": {"affine": True}, "nonlin": nn.LeakyReLU}
+NETWORKS = {
+    "unet": lambda: PlainConvUNet(1, 3, [8, 16, 32], nn.Conv3d, 3, [1, 2, 2], 2, 3, 2, True, **STOCK_LAYERS),
+    "daunet": lambda: DAUNet(input_channels=1, num_classes=3, features_per_stage=(8, 16, 32), strides=(1, 2, 2)),
+    "rmcnet": lambda: RMCNet(
+        input_channels=1, num_classes=3, features_per_stage=(8, 16, 16), strides=((1, 2, 2), 2, 1), dropout=0
+    ),
+}
+
+
+def error(value, truth):
+    return ((value.double() - truth.double()).norm() / truth.double().norm()).item()
+
+
+def output_and_gradient(network, x):
+    y = network(x)
+    weights = torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).to(y)
+    (y * weights).sum().backward()
+    return y.detach(), torch.cat([p.grad.flatten() for p in network.parameters() if p.grad is not None])
+
+
+@given(st.tuples(*[st.integers(1, 11)] * 3), st.sampled_from([3, 5, 7]), st.integers(1, 3), st.integers(1, 3))
+def test_spectral_convolution_equals_the_direct_one(shape, kernel, inputs, outputs):
+    x = torch.randn(2, inputs, *shape, dtype=torch.float64, requires_grad=True)
+    weight = torch.randn(outputs, inputs, *[kernel] * 3, dtype=torch.float64, requires_grad=True)
+    results = spectral_conv3d(x, weight), nn.functional.conv3d(x, weight, padding="same")
+    torch.testing.assert_close(*results)
+    gradient = torch.randn_like(results[1])
+    torch.testing.assert_close(*(torch.autograd.grad(y, (x, weight), gradient) for y in results))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_float32_outputs_and_gradients_match_the_plain_network(name):
+    torch.manual_seed(0)
+    plain, x = NETWORKS[name](), torch.randn(2, 1, 16, 32, 32)
+    fast = accelerate(deepcopy(plain), bfloat16=False)
+    (output, gradient), (true_output, true_gradient) = output_and_gradient(fast, x), output_and_gradient(plain, x)
+    assert error(output, true_output) < 1e-4
+    assert error(gradient, true_gradient) < 1e-2
+    torch.testing.assert_close(fast.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm3d(6), nn.InstanceNorm3d(6, affine=True), nn.PReLU()])
+@pytest.mark.parametrize("shape", [(3, 5, 7), (8, 16, 16)])
+def test_each_backward_pass_matches_pytorchs_in_float64(layer, shape):
+    torch.manual_seed(0)
+    plain, x = nn.Sequential(nn.Conv3d(2, 6, 1), deepcopy(layer)), 1 + torch.randn(2, 2, *shape)
+    for parameter in plain.parameters():
+        nn.init.normal_(parameter)
+    gradient = output_and_gradient(accelerate(deepcopy(plain), bfloat16=False), x)[1]
+    assert error(gradient, output_and_gradient(plain.double(), x.double())[1]) < 1e-4
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_bfloat16_stays_close_to_float32(name):
+    torch.manual_seed(0)
+    plain, x = NETWORKS[name](), torch.randn(2, 1, 8, 12, 12)
+    output, gradient = output_and_gradient(accelerate(deepcopy(plain), bfloat16=True), x)
+    true_output, true_gradient = output_and_gradient(plain, x)
+    assert output.dtype == torch.float32
+    assert 0 < error(output, true_output) < 0.05
+    assert torch.cosine_similarity(gradient, true_gradient, dim=0) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shape"), [(7, (6, 12, 12)), (5, (4, 4, 4)), (3, (2, 3, 3)), (3, (1, 6, 6)), (3, (4, 4, 4))]
+)
+@pytest.mark.parametrize("channels", [2, 32])
+def test_bfloat16_gradients_are_right_on_maps_shallower_than_the_kernel(kernel, shape, channels):
+    torch.manual_seed(0)
+    plain = nn.Sequential(nn.Conv3d(channels, channels // 2, kernel, padding=kernel // 2, bias=False))
+    x = torch.randn(2, channels, *shape)
+    gradient = output_and_gradient(accelerate(deepcopy(plain), bfloat16=True), x)[1]
+    assert error(gradient, output_and_gradient(plain, x)[1]) < 0.02
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("name", NETWORKS)
+def test_cuda_agrees_with_the_cpu(name):
+    torch.manual_seed(0)
+    network, x = accelerate(NETWORKS[name](), bfloat16=False), torch.randn(2, 1, 16, 32, 32)
+    on_gpu = deepcopy(network).cuda()
+    assert all(parameter.is_contiguous() for parameter in on_gpu.parameters())
+    with torch.autocast("cuda"):
+        output = on_gpu(x.cuda())
+    assert error(output.cpu(), network(x)) < 0.02
