@@ -1,6 +1,8 @@
-"""nnU-Net's three folders, and the datasets in them."""
+"""nnU-Net's environment variables, the three folders that they name, and the datasets in those."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -29,3 +31,16 @@ def dataset_folder(root: Root, number: int) -> Path:
     if len(found) > 1:
         raise UserError(f"{' and '.join(map(str, found))} share the number {number}. Renumber or remove one.")
     return found[0]
+
+
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Set environment variables for the length of a block."""
+    previous = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(previous)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from nnunet_ext.cli import convert, evaluate, train
+from nnunet_ext.cli import convert, demo, evaluate, train
 from nnunet_ext.errors import UserError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo.demo)
 app.add_typer(convert.app, name="convert")
 app.command()(convert.stats)
 app.command()(train.plan)

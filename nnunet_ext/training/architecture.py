@@ -79,4 +79,7 @@ def build_network(architecture: Architecture, inputs: int, outputs: int, *, deep
     if isinstance(network, ExternalNetwork):
         reuse_freed_memory()
         return network
+    if not deep_supervision:  # nnU-Net's own networks leave idle heads trainable, and DDP would wait for them
+        for head in list(getattr(getattr(network, "decoder", None), "seg_layers", []))[:-1]:
+            head.requires_grad_(False)
     return accelerate(network)

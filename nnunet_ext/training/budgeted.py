@@ -19,13 +19,13 @@ from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 from nnunetv2.utilities.helpers import empty_cache
 
 from nnunet_ext.errors import UserError
-from nnunet_ext.files import atomic_path
+from nnunet_ext.files import atomic_path, write_json
 from nnunet_ext.training import preflight
 from nnunet_ext.training.budget import Budget, RunState
 from nnunet_ext.training.checkpoints import BEST, FINAL, LATEST, Checkpoints, bare_network
 from nnunet_ext.training.final_validation import validate
 from nnunet_ext.training.loading import loading_in_process, make_repeatable, stop_loader
-from nnunet_ext.training.model_folder import earlier_plans, model_folder, plans_differences, write_json
+from nnunet_ext.training.model_folder import begun_folds, earlier_plans, model_folder, plans_differences
 from nnunet_ext.training.preflight import refusing
 from nnunet_ext.training.progress_bar import training_bar
 from nnunet_ext.training.recipe import Validation
@@ -124,7 +124,7 @@ class BudgetedTrainer(nnUNetTrainer):
                 f"{folder} holds an earlier run. Add --c to continue it, or --val to validate it. "
                 "To start afresh, move or delete that folder first."
             )
-        others = [path for path in folder.parent.glob("fold_*/steps.csv") if path.parent != folder]
+        others = begun_folds(folder.parent) - {folder}
         if self.changed_settings and (self.resumed or others):
             raise UserError(
                 f"{folder.parent} was trained with other settings:\n  " + "\n  ".join(self.changed_settings) + "\n"
@@ -180,6 +180,7 @@ class BudgetedTrainer(nnUNetTrainer):
         outputs = [{"loss": np.float32(loss)} for loss in state.epoch_losses]
         while not self.current_budget().epoch_is_over(state, self.num_iterations_per_epoch):
             outputs.append(self._run_step())
+        # A subclass's steps may report more than the loss, which is all that a checkpoint keeps of earlier ones.
         self.on_train_epoch_end(outputs if len(outputs[0]) == len(outputs[-1]) else outputs[-1:])
         self._validated = self.current_epoch % self.validation.every == 0 or self.budget_spent() >= 1
         if self._validated:
@@ -215,7 +216,7 @@ class BudgetedTrainer(nnUNetTrainer):
         if state.nan_steps >= NAN_STEPS:
             raise self._diverged()
         if stop:
-            self._save_and_exit(int(stop))
+            self._save_and_exit(int(stop), together=self.is_ddp)
         if due:
             self.save_checkpoint(self.checkpoints.path(LATEST))
         return output
@@ -230,8 +231,10 @@ class BudgetedTrainer(nnUNetTrainer):
                 raise
             self._save_and_exit(self.stop_signals.received)
 
-    def _save_and_exit(self, signal_number: int) -> None:
+    def _save_and_exit(self, signal_number: int, *, together: bool = False) -> None:
         self.save_checkpoint(self.checkpoints.path(LATEST))
+        if together:
+            dist.barrier()  # the first process to exit takes the others with it
         self.print_to_log_file(f"Stopped at step {self.run_state.steps}. Repeat the command with --c to continue.")
         raise SystemExit(128 + signal_number)
 

@@ -1,28 +1,17 @@
 """Where nnU-Net's patch loaders run: in this process, or in workers."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from batchgenerators.dataloading.nondet_multi_threaded_augmenter import NonDetMultiThreadedAugmenter
 from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransform
 
-WORKERS_VARIABLE = "nnUNet_n_proc_DA"
+from nnunet_ext.paths import environment
 
 
-@contextmanager
-def loading_in_process() -> Iterator[None]:
+def loading_in_process() -> AbstractContextManager:
     """nnU-Net's `get_dataloaders` takes its number of workers from the environment alone."""
-    previous = os.environ.get(WORKERS_VARIABLE)
-    os.environ[WORKERS_VARIABLE] = "0"
-    try:
-        yield
-    finally:
-        if previous is None:
-            del os.environ[WORKERS_VARIABLE]
-        else:
-            os.environ[WORKERS_VARIABLE] = previous
+    return environment(nnUNet_n_proc_DA="0")
 
 
 def in_workers(loader: Any, workers: int, *, pin_memory: bool) -> Any:

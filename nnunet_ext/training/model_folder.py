@@ -8,7 +8,7 @@ from typing import Any, Self
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_ext.errors import UserError
-from nnunet_ext.files import atomic_path
+from nnunet_ext.files import read_json
 from nnunet_ext.paths import root_folder
 from nnunet_ext.training.architecture import Architecture
 from nnunet_ext.training.recipe import Recipe
@@ -17,20 +17,6 @@ PLANS_KEY = "nnunet_ext"
 FORMAT_VERSION = 1
 
 Plans = dict[str, Any]
-
-
-def write_json(path: Path, content: Any) -> None:
-    """Atomically, since folds that run side by side share these files."""
-    with atomic_path(path) as partial:
-        partial.write_text(json.dumps(content, indent=4))
-
-
-def read_json(path: Path) -> Any:
-    """A file that nnU-Net or this package wrote."""
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Restore it from a copy.") from None
 
 
 @dataclass(frozen=True)
@@ -61,10 +47,14 @@ def model_folder(trainer: str, plans: Plans, configuration: str) -> Path:
     return root_folder("nnUNet_results") / plans["dataset_name"] / f"{trainer}__{plans['plans_name']}__{configuration}"
 
 
+def begun_folds(folder: Path) -> set[Path]:
+    """The folds of a model folder that have begun to train."""
+    return {path.parent for pattern in ("checkpoint_*.pth", "steps.csv") for path in folder.glob(f"fold_*/{pattern}")}
+
+
 def earlier_plans(folder: Path) -> Plans | None:
     """The plans of the folds in a model folder, if any fold has begun to train."""
-    begun = any(folder.glob("fold_*/checkpoint_*.pth")) or any(folder.glob("fold_*/steps.csv"))
-    return read_json(folder / "plans.json") if begun and (folder / "plans.json").is_file() else None
+    return read_json(folder / "plans.json") if begun_folds(folder) and (folder / "plans.json").is_file() else None
 
 
 def differences(old: Any, new: Any, path: str = "") -> list[str]:

@@ -11,8 +11,9 @@ import torch
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_ext.errors import UserError
+from nnunet_ext.files import read_json
 from nnunet_ext.paths import root_folder
-from nnunet_ext.training.model_folder import Plans, read_json
+from nnunet_ext.training.model_folder import Plans
 from nnunet_ext.training.names import nearest
 
 DEFAULT_FOLDS = 5
@@ -58,7 +59,7 @@ def check_data(plans: Plans, configuration: str, fold: int | str) -> None:
             f"{data} does not exist. Run nnUNetv2_preprocess with -plans_name {plans['plans_name']} -c {configuration}."
         )
     splits = folder / "splits_final.json"
-    folds = len(read_json(splits)) if splits.is_file() else DEFAULT_FOLDS
+    folds = len(read_json(splits, list)) if splits.is_file() else DEFAULT_FOLDS
     if fold != "all" and not 0 <= int(fold) < folds:
         raise UserError(f"There is no fold {fold} in {splits}. Choose one from 0 to {folds - 1}, or `all`.")
 

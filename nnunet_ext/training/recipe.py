@@ -52,7 +52,7 @@ class PlansNetwork(Section):
 
 
 class DAUNetNetwork(Section):
-    """`widths: plans` takes depth, widths, kernels and strides from the plans; a list has 3³ kernels and strides of 2."""
+    """`widths: plans` takes widths, kernels and strides from the plans; a list has 3³ kernels and strides of 2."""
 
     type: Literal["daunet"]
     widths: Widths | Literal["plans"] = "plans"

@@ -63,6 +63,8 @@ def recipe_files() -> dict[str, Path]:
             name = TrainerName.split(path.stem)
             if path.suffix.lower() not in (".yaml", ".yml") or name.family not in FAMILIES or not name.is_ours:
                 continue
+            if name.suffixes:
+                raise UserError(f"{path} ends like a budget or a seed. Rename it, and set those inside the file.")
             if not found.setdefault(path.stem, path).samefile(path):
                 raise UserError(f"{found[path.stem]} and {path} both define {path.stem}. Rename the second.")
     return found

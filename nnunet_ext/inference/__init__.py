@@ -1,0 +1,1 @@
+"""Loading trained models, and predicting with them."""
