@@ -64,7 +64,7 @@ class Lab:
             monkeypatch.setenv(f"nnUNet_{name}", str(root / name))
         monkeypatch.setenv("NNUNET_EXT_RECIPES", str(root / "recipes"))
         monkeypatch.setenv("nnUNet_n_proc_DA", "0")
-        monkeypatch.delenv("nnUNet_compile", raising=False)
+        monkeypatch.setenv("nnUNet_compile", "false")
         self.raw, self.prepared = root / "raw" / DATASET, root / "preprocessed" / DATASET
 
     def recipe(self, name, text):

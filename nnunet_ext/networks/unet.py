@@ -5,7 +5,6 @@ from copy import deepcopy
 from math import prod
 
 import torch
-from dynamic_network_architectures.initialization.weight_init import InitWeights_He
 from torch import Tensor, nn
 from torch._subclasses import FakeTensorMode
 from torch.nn.functional import pad
@@ -116,8 +115,13 @@ class UNet(nn.Module):
 
     @staticmethod
     def initialize(module: nn.Module) -> None:
-        """nnU-Net's He initialisation, for `network.apply`."""
-        InitWeights_He(1e-2)(module)
+        """PyTorch's default initialisation, for `network.apply`.
+
+        nnU-Net's own doubles the variance at each convolution. On shortcuts, which no normalisation follows, that
+        compounds until they drown the stages beside them.
+        """
+        if isinstance(module, nn.Conv3d | nn.ConvTranspose3d):
+            module.reset_parameters()
 
     def compute_conv_feature_map_size(self, input_size: Sequence[int]) -> int:
         """The number of values that all convolutions put out for one patch: the planner's measure of memory."""

@@ -119,7 +119,6 @@ class BudgetedTrainer(nnUNetTrainer):
     def _refuse_to_spoil_earlier_work(self) -> None:
         folder = Path(self.output_folder)
         if self.checkpoints.exist() and not self.resumed:
-            Path(self.log_file).unlink(missing_ok=True)
             raise UserError(
                 f"{folder} holds an earlier run. Add --c to continue it, or --val to validate it. "
                 "To start afresh, move or delete that folder first."
@@ -223,7 +222,7 @@ class BudgetedTrainer(nnUNetTrainer):
 
     @contextmanager
     def _saving_if_stopped(self) -> Iterator[None]:
-        """A signal to the whole process group also ends the loader's workers, and the loader then fails."""
+        """A signal to the whole process group ends loader workers that were not forked, and the loader then fails."""
         try:
             yield
         except (RuntimeError, OSError, EOFError):

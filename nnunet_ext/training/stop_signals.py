@@ -26,9 +26,8 @@ class StopSignals:
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
         if os.getpid() != self._owner:
-            # A forked loader worker. It outlives Ctrl-C, until the trainer has saved and shuts it down.
-            if number == signal.SIGTERM:
-                os._exit(0)
+            # A forked loader worker. It outlives a signal to the whole group, and the trainer shuts it down.
+            signal.signal(number, signal.SIG_DFL)
         elif self.received == number == signal.SIGINT:
             raise KeyboardInterrupt
         else:

@@ -52,3 +52,21 @@ def test_warm_up_then_constant(lab):
     after_each_step(trainer, lambda *_: rates.append(trainer.optimizer.param_groups[0]["lr"]))
     trainer.run_training()
     assert rates == pytest.approx([1e-5, 5e-4, 1e-3, 1e-3])
+
+
+@pytest.mark.parametrize(
+    ("budget", "variable", "compiler", "compiles"),
+    [
+        ("_5min", "", True, False),
+        ("_60min", "", True, True),
+        ("_200steps", "", True, False),
+        ("", "", True, True),
+        ("", "", False, False),
+        ("", "false", True, False),
+        ("_5min", "true", True, True),
+    ],
+)
+def test_a_cpu_run_compiles_when_that_repays_or_is_asked_for(lab, monkeypatch, budget, variable, compiler, compiles):
+    monkeypatch.setenv("nnUNet_compile", variable)
+    monkeypatch.setattr("nnunet_ext.training.trainers.has_compiler", lambda: compiler)
+    assert lab.trainer(f"DAUNetTrainer{budget}")._do_i_compile() == compiles
