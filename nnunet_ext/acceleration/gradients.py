@@ -8,18 +8,29 @@ import torch
 from torch import Tensor
 
 VECTOR_ROWS = 8
+BLOCK_ROWS = 128
 
 
-def applies_to(x: Tensor) -> bool:
-    """Whether these passes are the faster ones. The compiler writes its own, and sums in bfloat16 would lose digits."""
+def suits(x: Tensor) -> bool:
+    """Whether these passes are the faster ones. The compiler writes its own."""
     return (
         not torch.compiler.is_compiling()
         and x.is_cpu
-        and x.requires_grad
-        and x.dtype == torch.float32
         and x.ndim == 5
         and x.is_contiguous(memory_format=torch.channels_last_3d)
     )
+
+
+def voxel_rows(x: Tensor, groups: int) -> Tensor:
+    """Channels-last `x` as [group, row, column], with several voxels to a row so that few channels fill a vector."""
+    voxels = x.numel() // (groups * x.shape[1])
+    return x.movedim(1, -1).reshape(groups, -1, gcd(voxels, VECTOR_ROWS) * x.shape[1])
+
+
+def _column_sums(rows: Tensor) -> Tensor:
+    """Of [group, row, column], in at least float32. Each block's sum is rounded apart, so those errors cancel."""
+    blocks = rows.unflatten(1, (-1, gcd(rows.shape[1], BLOCK_ROWS))).sum(2)
+    return blocks.sum(1, dtype=torch.promote_types(rows.dtype, torch.float32))
 
 
 class Normalise(torch.autograd.Function):
@@ -37,14 +48,14 @@ class Normalise(torch.autograd.Function):
         x, weight, mean, inverse_std = ctx.saved_tensors
         groups, channels = mean.shape
         count = x.numel() // mean.numel()
-        repeat = gcd(count, VECTOR_ROWS)  # several voxels to a row, so that few channels still fill a vector
-        rows, gradient_rows = (t.movedim(1, -1).reshape(groups, -1, repeat * channels) for t in (x, gradient))
+        rows, gradient_rows = voxel_rows(x, groups), voxel_rows(gradient, groups)
+        repeat = rows.shape[2] // channels
 
         def total(values: Tensor) -> Tensor:
-            return values.sum(1).view(groups, repeat, channels).sum(1)
+            return _column_sums(values).view(groups, repeat, channels).sum(1)
 
         def spread(values: Tensor) -> Tensor:
-            return values.repeat(1, repeat)[:, None]
+            return values.to(x.dtype).repeat(1, repeat)[:, None]
 
         result = gradient_rows * rows
         to_bias = total(gradient_rows)
@@ -62,11 +73,11 @@ class SharedSlopePReLU(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, slope: Tensor) -> Tensor:
         ctx.save_for_backward(x, slope)
-        return torch.prelu(x, slope)
+        return torch.nn.functional.leaky_relu(x, slope.item())
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         x, slope = ctx.saved_tensors
-        to_slope = x.clamp(max=0).mul_(gradient).sum().view(1)
+        to_slope = x.clamp(max=0).mul_(gradient).sum().to(slope.dtype).view(1)
         return torch.ops.aten.leaky_relu_backward(gradient, x, slope.item(), False), to_slope

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv3d, group_norm
+from torch.nn.functional import adaptive_max_pool2d, batch_norm, conv3d, group_norm
 
-from nnunet_ext.acceleration.gradients import Normalise, SharedSlopePReLU, applies_to
+from nnunet_ext.acceleration.gradients import Normalise, SharedSlopePReLU, suits, voxel_rows
 from nnunet_ext.acceleration.spectral import spectral_conv3d
+from nnunet_ext.networks.cbam import CBAM
 from nnunet_ext.networks.multiscale import MultiScaleConv
 
 LARGE_KERNEL = (7, 7, 7)
@@ -27,10 +29,9 @@ def needs_float32(x: Tensor, kernel: Sequence[int]) -> bool:
 
 def _large_conv(x: Tensor, weight: Tensor) -> Tensor:
     with torch.autocast("cpu", enabled=False):
-        wide = x.to(weight.dtype)
         if prod(x.shape[2:]) < SPECTRAL_FROM_VOXELS:
-            return conv3d(wide, weight, padding="same").to(x.dtype)
-        return spectral_conv3d(wide, weight).to(x.dtype)
+            return conv3d(x.to(weight.dtype), weight, padding="same").to(x.dtype)
+        return spectral_conv3d(x, weight)
 
 
 class FastConv3d(nn.Conv3d):
@@ -62,7 +63,7 @@ class FastInstanceNorm3d(nn.InstanceNorm3d):
     def forward(self, x: Tensor) -> Tensor:
         if not x.is_cpu or self.track_running_stats:
             return super().forward(x)
-        if not (self.affine and applies_to(x)):
+        if not (self.affine and x.requires_grad and suits(x)):
             return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
         sizes = (len(x), self.num_features, prod(x.shape[2:]), self.num_features)
         kernel = partial(torch.native_group_norm, x, self.weight, self.bias, *sizes, self.eps)
@@ -70,23 +71,39 @@ class FastInstanceNorm3d(nn.InstanceNorm3d):
 
 
 class FastBatchNorm3d(nn.BatchNorm3d):
-    """With a faster backward pass."""
+    """On several voxels to a row, so that few channels still fill a vector."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and self.affine and self.momentum and applies_to(x)):
+        if not (self.affine and self.track_running_stats and self.momentum and suits(x)):
             return super().forward(x)
-        if self.num_batches_tracked is not None:
-            self.num_batches_tracked += 1
-        state = (self.weight, self.bias, self.running_mean, self.running_var)
-        kernel = partial(torch.native_batch_norm, x, *state, True, self.momentum, self.eps)
-        return Normalise.apply(x, self.weight, self.bias, kernel)
+        if self.training:
+            return Normalise.apply(x, self.weight, self.bias, partial(self._learn, x))
+        return self._normalised(x, self.running_mean, self.running_var)
+
+    def _normalised(self, x: Tensor, mean: Any, variance: Any) -> Tensor:
+        rows = voxel_rows(x, 1)[0]
+        state = (part.repeat(rows.shape[1] // len(mean)) for part in (mean, variance, self.weight, self.bias))
+        return batch_norm(rows, *state, eps=self.eps).view(x.movedim(1, -1).shape).movedim(-1, 1)
+
+    def _learn(self, x: Tensor) -> tuple[Tensor, ...]:
+        assert self.running_mean is not None and self.running_var is not None and self.num_batches_tracked is not None
+        assert self.momentum
+        rows = voxel_rows(x, 1)[0]
+        statistics = torch.batch_norm_update_stats(rows, *self.weight.new_zeros(2, rows.shape[1]), 0.0)
+        means, variances = (part.view(-1, self.num_features) for part in statistics)
+        mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
+        count = x.numel() // self.num_features
+        self.running_mean.lerp_(mean, self.momentum)
+        self.running_var.lerp_(variance * count / max(count - 1, 1), self.momentum)
+        self.num_batches_tracked += 1
+        return self._normalised(x, mean, variance), mean, (variance + self.eps).rsqrt()
 
 
 class FastPReLU(nn.PReLU):
     """With a faster backward pass."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.num_parameters == 1 and applies_to(x):
+        if self.num_parameters == 1 and suits(x):
             return SharedSlopePReLU.apply(x, self.weight)
         return super().forward(x)
 
@@ -101,11 +118,25 @@ class FastMultiScaleConv(MultiScaleConv):
             return _large_conv(x, self.folded_weight())
 
 
+class FastCBAM(CBAM):
+    """On rows of channels, so that no gradient changes layout, and without the float32 copy that `mean` makes."""
+
+    def forward(self, a: Tensor) -> Tensor:
+        if not a.is_cpu:
+            return super().forward(a)
+        rows, size = a.movedim(1, -1).flatten(1, 3), a.shape[2:]
+        peaks = adaptive_max_pool2d(rows.unflatten(1, (-1, size[-1])).movedim(-1, 1), 1).flatten(1)
+        rows = rows * (self.mlp(peaks) + self.mlp(rows.sum(1) / rows.shape[1])).sigmoid()[:, None]
+        maps = torch.stack([rows.max(2).values, rows.sum(2) / rows.shape[2]], dim=2).unflatten(1, size).movedim(-1, 1)
+        return (rows * self.spatial(maps).sigmoid().reshape(len(a), -1, 1)).unflatten(1, size).movedim(-1, 1)
+
+
 STAND_INS: dict[type[nn.Module], type[nn.Module]] = {
     nn.Conv3d: FastConv3d,
     nn.ConvTranspose3d: FastConvTranspose3d,
     nn.InstanceNorm3d: FastInstanceNorm3d,
     nn.BatchNorm3d: FastBatchNorm3d,
     nn.PReLU: FastPReLU,
+    CBAM: FastCBAM,
     MultiScaleConv: FastMultiScaleConv,
 }

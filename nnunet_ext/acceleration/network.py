@@ -18,12 +18,12 @@ from nnunet_ext.acceleration.layers import STAND_INS
 class Accelerated(nn.Module):
     """Mixed in before a network's own class. On CPU it runs channels-last, and returns logits in the input's type."""
 
-    bfloat16: bool
+    in_bfloat16: bool
 
     def forward(self, x: Tensor) -> Tensor | list[Tensor]:
         if not x.is_cpu:
             return super().forward(x)
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.in_bfloat16):
             logits = super().forward(x.to(memory_format=torch.channels_last_3d))
         if isinstance(logits, Tensor):
             return logits.contiguous().to(x.dtype)
@@ -53,7 +53,7 @@ def accelerate(network: nn.Module, *, bfloat16: bool | None = None) -> nn.Module
     for module in network.modules():
         module.__class__ = STAND_INS.get(type(module), type(module))
     if not isinstance(network, Accelerated):
-        network.__class__ = _accelerated_class(type(network))
+        network.__class__ = _accelerated_class(network.__class__)  # type: ignore[arg-type]
     assert isinstance(network, Accelerated)
-    network.bfloat16 = has_native_bfloat16() if bfloat16 is None else bfloat16
+    network.in_bfloat16 = has_native_bfloat16() if bfloat16 is None else bfloat16
     return network._apply(lambda tensor: tensor)

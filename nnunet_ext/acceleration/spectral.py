@@ -38,17 +38,15 @@ def spectral_conv3d(x: Tensor, weight: Tensor) -> Tensor:
     offsets = torch.arange(kernel, device=x.device) - reach
     phase = _angles(halved, offsets, depth_period)[:, None, :, None]
     phase = (phase + _angles(height_period, offsets, height_period)[None, :, None, :]).reshape(frequencies, -1)
-    taps = weight.permute(2, 3, 4, 1, 0).reshape(kernel**2, kernel * inputs, outputs)
-    zero = torch.zeros_like(taps)
-    real = torch.cat([torch.cat([taps, zero], dim=2), torch.cat([zero, taps], dim=2)], dim=1)
-    imaginary = torch.cat([torch.cat([zero, taps], dim=2), torch.cat([-taps, zero], dim=2)], dim=1)
-    response = torch.cat([phase.cos(), phase.sin()], dim=1).to(x.dtype) @ torch.cat([real, imaginary]).flatten(1)
+    taps = weight.permute(2, 3, 4, 1, 0).reshape(kernel**2, kernel * inputs, outputs).to(x.dtype)
+    blocks = torch.stack([phase.cos(), phase.sin(), -phase.sin(), phase.cos()], dim=1).to(x.dtype)
+    response = (blocks.flatten(0, 1) @ taps.flatten(1)).view(frequencies, 2, 2, -1, outputs).transpose(2, 3)
 
-    product = windows.reshape(frequencies, batch * width, -1) @ response.view(frequencies, -1, 2 * outputs)
+    product = windows.reshape(frequencies, batch * width, -1) @ response.reshape(frequencies, -1, 2 * outputs)
     product = product.view(frequencies, -1, 2, outputs).transpose(1, 2).reshape(halved, 2 * height_period, -1)
 
     # Every kept frequency stands for its mirror image too, unless it is its own.
     mirrored = 2 * torch.arange(halved, device=x.device) % depth_period != 0
-    share = (1 + mirrored.to(x.dtype)).repeat_interleave(2)[:, None] / (depth_period * height_period)
-    result = (along_depth * share).T @ (along_height.T @ product).view(2 * halved, -1)
+    share = (1 + mirrored.double()).repeat_interleave(2)[:, None] / (depth_period * height_period)
+    result = (along_depth * share).to(x.dtype).T @ (along_height.T @ product).view(2 * halved, -1)
     return result.view(depth, height, batch, width, outputs).permute(2, 0, 1, 3, 4).contiguous().permute(0, 4, 1, 2, 3)

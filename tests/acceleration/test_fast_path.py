@@ -10,6 +10,7 @@ from torch import nn
 from nnunet_ext.acceleration.network import accelerate
 from nnunet_ext.acceleration.spectral import spectral_conv3d
 from nnunet_ext.networks import DAUNet, RMCNet
+from nnunet_ext.networks.cbam import CBAM
 
 STOCK_LAYERS = {"norm_op": nn.InstanceNorm3d, "norm_op_kwargs": {"affine": True}, "nonlin": nn.LeakyReLU}
 NETWORKS = {
@@ -97,3 +98,15 @@ def test_cuda_agrees_with_the_cpu(name):
     with torch.autocast("cuda"):
         output = on_gpu(x.cuda())
     assert error(output.cpu(), network(x)) < 0.02
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm3d(8), nn.InstanceNorm3d(8, affine=True), nn.PReLU(), CBAM(8)])
+def test_each_bfloat16_layer_is_close_to_float64_on_a_large_map(layer):
+    torch.manual_seed(0)
+    plain, x = nn.Sequential(nn.Conv3d(2, 8, 1), deepcopy(layer)), 1 + torch.randn(2, 2, 24, 48, 48)
+
+    def gradients(network, x):
+        (network(x) - x[:, :1].square()).square().mean().backward()
+        return torch.cat([p.grad.flatten() for p in network.parameters()])
+
+    assert error(gradients(accelerate(deepcopy(plain), bfloat16=True), x), gradients(plain.double(), x.double())) < 0.02

@@ -150,7 +150,7 @@ def test_fast_unets_weights_load_into_nnunets_own_network(lab):
     stock = nnUNetTrainer.build_network_architecture(fast.plans_manager, fast.configuration_manager, 1, 3)
     stock.load_state_dict(checkpoint(fast.output_folder)["network_weights"])
     x = torch.randn(1, 1, 12, 16, 20)
-    torch.testing.assert_close(stock(x), fast.network(x), atol=0.1 if fast.network.bfloat16 else 1e-3, rtol=0.05)
+    torch.testing.assert_close(stock(x), fast.network(x), atol=0.1 if fast.network.in_bfloat16 else 1e-3, rtol=0.05)
 
 
 @pytest.mark.parametrize("name", [*BOTH, "FastUNetTrainer_2steps"])
