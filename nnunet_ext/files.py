@@ -21,10 +21,15 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    """Write `text` as UTF-8 with its line ends as they are, atomically."""
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="replace", newline="")
+
+
 def write_json(path: Path, content: Any) -> None:
     """Write `content` as JSON, atomically."""
-    with atomic_path(path) as partial:
-        partial.write_text(json.dumps(content, indent=4))
+    write_text(path, json.dumps(content, indent=4))
 
 
 def read_json(path: Path, kind: type = dict) -> Any:

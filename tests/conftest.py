@@ -27,3 +27,24 @@ def lab(tiny_data, tmp_path, monkeypatch):
     from tiny_dataset import Lab
 
     return Lab(tiny_data, tmp_path, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def model_folder(tiny_data, tmp_path_factory):
+    """Two folds that have learnt enough to find a liver, with a patch so small that a scan has many tiles."""
+    from tiny_dataset import Lab
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        lab = Lab(tiny_data, tmp_path_factory.mktemp("trained"), monkeypatch)
+        lab.edit_configuration(patch_size=[8, 12, 12])
+        lab.recipe("FastUNetTrainer_quick", "optimizer: {type: adamw, learning_rate: 0.02}\nloss: {type: nested}")
+        for fold in (0, 1):
+            lab.train("FastUNetTrainer_quick_100steps_seed1", fold)
+    return lab.model("FastUNetTrainer_quick_100steps_seed1")
+
+
+@pytest.fixture(scope="session")
+def trained(model_folder):
+    from nnunet_ext.inference.model import load_model
+
+    return load_model(model_folder)

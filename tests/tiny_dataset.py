@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
@@ -23,6 +24,7 @@ from nnunet_ext.workflows.plan import plan
 
 DATASET, PLANS, FULLRES = "Dataset001_LiTS", "tinyPlans", "3d_fullres"
 CPU = torch.device("cpu")
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 PRESET = Preset(plans_name=PLANS, spacing=lambda _: (16.0,) * 3, patch=(12, 16, 20), batch_size=2, fast_resampling=True)
 
 
@@ -121,6 +123,9 @@ class Lab:
         command = [tool("nnUNetv2_train"), "1", FULLRES, "0", "-tr", name, "-p", PLANS, "-device", "cpu", *flags]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
         return subprocess.Popen(command, cwd=self.root, start_new_session=True, **options)
+
+    def images(self):
+        return sorted((self.raw / "imagesTr").iterdir())
 
     def predict(self, model, images, output, folds=(0,), **options):
         predictor = nnUNetPredictor(device=CPU, allow_tqdm=False)

@@ -77,7 +77,7 @@ class FastBatchNorm3d(nn.BatchNorm3d):
         if not (self.affine and self.track_running_stats and self.momentum and suits(x)):
             return super().forward(x)
         if self.training:
-            return Normalise.apply(x, self.weight, self.bias, partial(self._learn, x))
+            return Normalise.apply(x, self.weight, self.bias, partial(self._learn, x, self.momentum))
         return self._normalised(x, self.running_mean, self.running_var)
 
     def _normalised(self, x: Tensor, mean: Any, variance: Any) -> Tensor:
@@ -85,17 +85,15 @@ class FastBatchNorm3d(nn.BatchNorm3d):
         state = (part.repeat(rows.shape[1] // len(mean)) for part in (mean, variance, self.weight, self.bias))
         return batch_norm(rows, *state, eps=self.eps).view(x.movedim(1, -1).shape).movedim(-1, 1)
 
-    def _learn(self, x: Tensor) -> tuple[Tensor, ...]:
-        assert self.running_mean is not None and self.running_var is not None and self.num_batches_tracked is not None
-        assert self.momentum
+    def _learn(self, x: Tensor, momentum: float) -> tuple[Tensor, ...]:
         rows = voxel_rows(x, 1)[0]
         statistics = torch.batch_norm_update_stats(rows, *self.weight.new_zeros(2, rows.shape[1]), 0.0)
         means, variances = (part.view(-1, self.num_features) for part in statistics)
         mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
         count = x.numel() // self.num_features
-        self.running_mean.lerp_(mean, self.momentum)
-        self.running_var.lerp_(variance * count / max(count - 1, 1), self.momentum)
-        self.num_batches_tracked += 1
+        self.get_buffer("running_mean").lerp_(mean, momentum)
+        self.get_buffer("running_var").lerp_(variance * count / max(count - 1, 1), momentum)
+        self.get_buffer("num_batches_tracked").add_(1)
         return self._normalised(x, mean, variance), mean, (variance + self.eps).rsqrt()
 
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from nnunet_ext.cli import convert, demo, evaluate, train
+from nnunet_ext.cli import convert, demo, evaluate, predict, study, train
 from nnunet_ext.errors import UserError
 
 app = typer.Typer(
@@ -19,8 +19,10 @@ app.add_typer(convert.app, name="convert")
 app.command()(convert.stats)
 app.command()(train.plan)
 app.command()(train.trainers)
+app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(evaluate.compare)
+app.command()(study.study)
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Labels:
         found: dict[str, frozenset[int]] = {}
         known = {0}
         for name, value in labels.items():
-            values = frozenset(value if isinstance(value, list) else [value])
+            values = frozenset(value if isinstance(value, list | tuple) else [value])
             known |= values
             for structure, pattern in _NAMES.items():
                 if pattern.fullmatch(re.sub("[^a-z]", "", name.lower())):
@@ -77,6 +78,14 @@ class Labels:
                 f"The {side} is not a label map with {self}: it holds {shown}. If it is a segmentation, name all its "
                 f"values with --{side}-labels, as in liver=255 or liver=1,tumor=2,other=3+4."
             )
+
+
+def structures_in(dataset: Mapping[str, Any]) -> dict[str, frozenset[int]]:
+    """The values of the liver and of the tumour in an nnU-Net `dataset.json`. One of other organs has neither."""
+    try:
+        return dict(Labels.named(dataset["labels"]).structures)
+    except UserError:
+        return {}
 
 
 LITS_LABELS = Labels.named({LIVER: 1, TUMOR: 2})

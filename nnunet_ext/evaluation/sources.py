@@ -1,6 +1,7 @@
 """What a reference, prediction or model folder holds, and what the `dataset.json` near it says."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,10 +70,15 @@ def find_reference(folder: Path, labels: Labels | None = None) -> Reference:
 
 
 def find_method(
-    name: str, folder: Path, reference: Reference, model: Path | None = None, labels: Labels | None = None
+    name: str,
+    folder: Path,
+    reference: Reference,
+    model: Path | None = None,
+    labels: Labels | None = None,
+    only_folds: Collection[str] = (),
 ) -> Method:
     """A folder of predictions, a model folder or one of its folds. `model` names the model, or its `dataset.json`."""
-    folders = _validation_folders(folder) or [folder]
+    folders = _validation_folders(folder, only_folds) or [folder]
     files: dict[str, Path] = {}
     for part in folders:
         for case, path in label_files(part).items():
@@ -99,23 +105,24 @@ def find_method(
         files=files,
         labels=labels,
         labels_origin=origin,
-        training_data=_training_data(dataset) if dataset and is_models else None,
+        training_data=training_data(dataset) if dataset and is_models else None,
         model=trained,
-        folds=tuple(own_folds or (_folds(trained) if trained else ())),
+        folds=tuple(own_folds or (_folds(trained, only_folds) if trained else ())),
         cross_validated=bool(_CROSS_VALIDATION.fullmatch(places[0].as_posix())),
         of_training_cases=bool(_TRAINING_CASES.fullmatch(places[0].as_posix())),
     )
 
 
-def _folds(model: Path) -> list[Path]:
-    return [model / name for name in in_order(path.name for path in model.glob("fold_*") if path.is_dir())]
+def _folds(model: Path, only: Collection[str] = ()) -> list[Path]:
+    names = in_order(path.name for path in model.glob("fold_*") if path.is_dir())
+    return [model / name for name in names if not only or name.removeprefix("fold_") in only]
 
 
-def _validation_folders(folder: Path) -> list[Path]:
+def _validation_folders(folder: Path, only: Collection[str]) -> list[Path]:
     """Those of a model or fold folder, and none for any other. `fold_all` counts only when it is the only one."""
     if any(map(volume_name, folder.glob("*"))):
         return []
-    folds = [folder] if folder.resolve().name.startswith("fold_") else _folds(folder)
+    folds = [folder] if folder.resolve().name.startswith("fold_") else _folds(folder, only)
     finished = [fold / "validation" for fold in folds if any(map(volume_name, fold.glob("validation/*")))]
     if folds and not finished:
         raise UserError(
@@ -155,7 +162,8 @@ def _labels_in(dataset: Path) -> Labels:
         ) from error
 
 
-def _training_data(dataset: Path) -> TrainingData | None:
+def training_data(dataset: Path) -> TrainingData | None:
+    """What a `dataset.json` says of its training cases, if one of our converters wrote it."""
     match read_json(dataset).get("nnunet_ext"):
         case None:
             return None

@@ -14,7 +14,7 @@ from nnunet_ext.imaging.volume import Volume
 
 # A slice may lie this fraction of the slice spacing from its place on a regular grid: positions are rounded decimals.
 _POSITION_TOLERANCE = 0.1
-_UNREADABLE = (
+UNREADABLE = (
     *(InvalidDicomError, BytesLengthException, struct.error),
     *(AttributeError, EOFError, OSError, RuntimeError, TypeError, ValueError),
 )
@@ -61,7 +61,7 @@ def _read_slice(name: str, content: bytes) -> _Slice:
         position = np.array(dataset.ImagePositionPatient, float).reshape(3)
         scaling = float(dataset.get("RescaleSlope") or 1), float(dataset.get("RescaleIntercept") or 0)
         pixels = dataset.pixel_array
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         cause = "it has no DICOM header" if isinstance(error, InvalidDicomError) else str(error).partition("\n")[0]
         raise UserError(f"{name} cannot be read as a DICOM slice ({cause}). Copy or download it again.") from error
     if pixels.ndim != 2 or not np.cross(*steps).any():

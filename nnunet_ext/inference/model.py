@@ -16,7 +16,7 @@ from nnunet_ext.acceleration.network import accelerate
 from nnunet_ext.errors import UserError
 from nnunet_ext.files import read_json
 from nnunet_ext.training.architecture import DAUNET, EXTERNAL, RMCNET, Architecture, build_network
-from nnunet_ext.training.checkpoints import FINAL, read_checkpoint
+from nnunet_ext.training.checkpoints import FINAL, TRUST_REMEDY, read_checkpoint
 from nnunet_ext.training.model_folder import ModelRecord
 from nnunet_ext.training.names import TrainerName
 
@@ -31,6 +31,7 @@ class Model:
     """One network for each fold, on CPU and in evaluation mode, with what nnU-Net stored beside them."""
 
     folder: Path
+    checkpoints: list[Path]
     plans: PlansManager
     configuration: ConfigurationManager
     dataset: dict[str, Any]
@@ -64,6 +65,12 @@ def _checkpoint_files(folder: Path, folds: Sequence[int | str], name: str) -> li
     return [trained[fold] for fold in dict.fromkeys(wanted)]
 
 
+def _unknown_class(name: str, folder: Path) -> UserError:
+    return UserError(
+        f"{folder / 'plans.json'} names {name}, which is no known class and could run any code. {TRUST_REMEDY}"
+    )
+
+
 def _refuse_unknown_classes(architecture: Architecture, folder: Path) -> None:
     arguments, network = architecture["arch_kwargs"], architecture["network_class_name"]
     names = [network, *(arguments[key] for key in architecture["_kw_requires_import"])]
@@ -72,7 +79,7 @@ def _refuse_unknown_classes(architecture: Architecture, folder: Path) -> None:
             continue
         found = pydoc.locate(name) if _KNOWN_CLASS.fullmatch(name) else object
         if found is not None and not (isinstance(found, type) and issubclass(found, nn.Module)):
-            raise UserError(f"{folder / 'plans.json'} names {name}, which is no known class and could run any code.")
+            raise _unknown_class(name, folder)
 
 
 def load_model(
@@ -82,21 +89,28 @@ def load_model(
     checkpoint: str = FINAL,
     trust: bool = False,
     first_fold_only: bool = False,
+    stock_precision: bool = False,
 ) -> Model:
-    """Load `folds`, or every trained fold. Only with `trust` may the folder name classes that are not known."""
+    """Load `folds`, or every trained fold. Only with `trust` may the folder name classes that are not known.
+
+    With `stock_precision`, a network that `nnUNetv2_predict` would run in float32 on CPU stays so.
+    """
     files = _checkpoint_files(folder, folds, checkpoint)[: 1 if first_fold_only else None]
     checkpoints = [read_checkpoint(file, trust=trust) for file in files]
     plans, dataset = PlansManager(read_json(folder / "plans.json")), read_json(folder / "dataset.json")
     configuration = plans.get_configuration(checkpoints[0]["init_args"]["configuration"])
+    if not trust and (manager := plans.plans.get("label_manager", "LabelManager")) != "LabelManager":
+        raise _unknown_class(manager, folder)
     labels, channels = plans.get_label_manager(dataset), determine_num_input_channels(plans, configuration, dataset)
-    record = ModelRecord.from_plans(plans.plans)
+    heads, record = labels.num_segmentation_heads, ModelRecord.from_plans(plans.plans)
     architecture = record.architecture if record else configuration.configuration["architecture"]
     if not trust:
         _refuse_unknown_classes(architecture, folder)
 
     def build(trainer: str) -> nn.Module:
+        bfloat16 = False if stock_precision and not record else None
         if TrainerName.split(trainer).is_ours:
-            return build_network(architecture, channels, labels.num_segmentation_heads, deep_supervision=False)
+            return build_network(architecture, channels, heads, deep_supervision=False, bfloat16=bfloat16)
         # Any other trainer may define its own network. The search finds only trainers that are installed here.
         from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
 
@@ -104,10 +118,9 @@ def load_model(
             trainer_class = recursive_find_trainer_class_by_name(trainer)
         except RuntimeError:
             raise UserError(f"{folder} needs the trainer {trainer}. Add its folder to nnUNet_extTrainer.") from None
-        network = trainer_class.build_network_architecture(
-            plans, configuration, channels, labels.num_segmentation_heads, False
-        )
-        return accelerate(network) if type(network).__module__.startswith("dynamic_network_architectures") else network
+        network = trainer_class.build_network_architecture(plans, configuration, channels, heads, False)
+        known = type(network).__module__.startswith("dynamic_network_architectures")
+        return accelerate(network, bfloat16=bfloat16) if known else network
 
     networks = []
     for file, stored in zip(files, checkpoints, strict=True):
@@ -119,4 +132,4 @@ def load_model(
                 f"{file} does not fit the network in {folder / 'plans.json'}. Copy the model again."
             ) from None
     mirror_axes = tuple(checkpoints[0].get("inference_allowed_mirroring_axes") or ())
-    return Model(folder, plans, configuration, dataset, labels, channels, mirror_axes, networks)
+    return Model(folder, files, plans, configuration, dataset, labels, channels, mirror_axes, networks)

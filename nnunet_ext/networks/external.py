@@ -10,6 +10,17 @@ from torch import Tensor, nn
 from nnunet_ext.networks.unet import crop, pad_to_multiple
 
 
+def network_class(name: str) -> type[nn.Module]:
+    """Import a class by its dotted name."""
+    found = pydoc.locate(name)
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise ValueError(
+            f"{name} is not an installed torch.nn.Module class. Check its spelling, and install its package "
+            f"(for MONAI's networks: pip install monai)"
+        )
+    return found
+
+
 class ExternalNetwork(nn.Module):
     """Builds the class `name` from `arguments`, and pads each patch to a multiple of `divisor` for it.
 
@@ -29,18 +40,12 @@ class ExternalNetwork(nn.Module):
         deep_supervision: bool = False,
     ) -> None:
         super().__init__()
-        network_class = pydoc.locate(name)
-        if not (isinstance(network_class, type) and issubclass(network_class, nn.Module)):
-            raise ValueError(
-                f"{name} is not an installed torch.nn.Module class. Check its spelling, and install its package "
-                f"(for MONAI's networks: pip install monai)"
-            )
         known = {
             "$input_channels": input_channels,
             "$num_classes": num_classes,
             "$patch_size": [size + -size % divisor for size in patch_size],
         }
-        self.network = network_class(
+        self.network = network_class(name)(
             **{key: known.get(value, value) if isinstance(value, str) else value for key, value in arguments.items()}
         )
         self.divisor = (divisor,) * 3

@@ -1,5 +1,6 @@
 """Fits a recipe's network to plans. The result is data, in the form that nnU-Net's plans give an architecture."""
 
+from math import ceil
 from typing import Any
 
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
@@ -8,7 +9,7 @@ from torch import nn
 from nnunet_ext.acceleration.hardware import reuse_freed_memory
 from nnunet_ext.acceleration.network import accelerate
 from nnunet_ext.errors import UserError
-from nnunet_ext.networks.external import ExternalNetwork
+from nnunet_ext.networks.external import ExternalNetwork, network_class
 from nnunet_ext.training.recipe import ClassNetwork, DAUNetNetwork, Recipe, RMCNetNetwork
 
 Architecture = dict[str, Any]
@@ -18,11 +19,12 @@ EXTERNAL = "nnunet_ext.networks.external.ExternalNetwork"
 
 
 def _daunet(network: DAUNetNetwork, planned: dict[str, Any]) -> dict[str, Any]:
-    arguments = network.model_dump(exclude={"type", "widths", "activation"})
+    arguments = network.model_dump(exclude={"type", "widths", "width_factor", "activation"})
     if network.widths == "plans":
         arguments |= {key: planned[key] for key in ("features_per_stage", "kernel_sizes", "strides")}
     else:
         arguments |= {"features_per_stage": network.widths, "strides": [1] + [2] * (len(network.widths) - 1)}
+    arguments["features_per_stage"] = [ceil(width * network.width_factor) for width in arguments["features_per_stage"]]
     if network.activation == "plans":
         arguments |= {key: planned[key] for key in ("norm_op", "norm_op_kwargs", "nonlin", "nonlin_kwargs")}
     return arguments
@@ -34,6 +36,15 @@ def _rmcnet(network: RMCNetNetwork, planned: dict[str, Any]) -> dict[str, Any]:
         strides = list(planned["strides"][1 : len(network.widths)])
         arguments["strides"] = strides + [[1, 1, 1]] * (len(network.widths) - len(strides))
     return arguments
+
+
+def check_installed(recipe: Recipe) -> None:
+    """Refuse a recipe whose network's class is missing."""
+    if isinstance(recipe.network, ClassNetwork):
+        try:
+            network_class(recipe.network.name)
+        except ValueError as error:
+            raise UserError(f"{error}.") from None
 
 
 def fit_architecture(recipe: Recipe, configuration: dict[str, Any]) -> Architecture:
@@ -73,7 +84,9 @@ def plain_network(architecture: Architecture, inputs: int, outputs: int, *, deep
         raise UserError(f"Cannot build the network {name.rpartition('.')[2]}: {error}") from error
 
 
-def build_network(architecture: Architecture, inputs: int, outputs: int, *, deep_supervision: bool) -> nn.Module:
+def build_network(
+    architecture: Architecture, inputs: int, outputs: int, *, deep_supervision: bool, bfloat16: bool | None = None
+) -> nn.Module:
     """The network on the fast path. A class from elsewhere may assume a memory layout, so it is left as it is."""
     network = plain_network(architecture, inputs, outputs, deep_supervision=deep_supervision)
     if isinstance(network, ExternalNetwork):
@@ -82,4 +95,4 @@ def build_network(architecture: Architecture, inputs: int, outputs: int, *, deep
     if not deep_supervision:  # nnU-Net's own networks leave idle heads trainable, and DDP would wait for them
         for head in list(getattr(getattr(network, "decoder", None), "seg_layers", []))[:-1]:
             head.requires_grad_(False)
-    return accelerate(network)
+    return accelerate(network, bfloat16=bfloat16)

@@ -48,6 +48,7 @@ class BudgetedTrainer(nnUNetTrainer):
 
     budget: ClassVar[Budget | None] = None
     seed: ClassVar[int | None] = None
+    _best_ema: float
 
     @refusing()
     def __init__(

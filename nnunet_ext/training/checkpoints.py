@@ -17,6 +17,7 @@ from nnunet_ext.training.budget import RunState
 LATEST, BEST, FINAL = "checkpoint_latest.pth", "checkpoint_best.pth", "checkpoint_final.pth"
 MOST_SECONDS_UNSAVED = 300
 SHARE_OF_TIME_FOR_SAVING = 0.02
+TRUST_REMEDY = "If you trust its author, `nnunet-ext predict --trust` loads it."
 
 _NUMPY_SCALAR = np.float64(0).__reduce__()[0]
 _NUMPY_TYPES = (np.float16, np.float32, np.float64, np.int16, np.int32, np.int64, np.bool_)
@@ -34,7 +35,9 @@ def read_checkpoint(path: Path, *, trust: bool = False) -> dict[str, Any]:
         with torch.serialization.safe_globals(HARMLESS_GLOBALS):
             return torch.load(path, map_location="cpu", weights_only=not trust, mmap=True)
     except pickle.UnpicklingError:
-        raise UserError(f"{path} holds more than weights and numbers, so loading it could run code.") from None
+        raise UserError(
+            f"{path} holds more than weights and numbers, so loading it could run code. {TRUST_REMEDY}"
+        ) from None
     except RuntimeError as error:
         raise UserError(f"{path} is damaged or is no checkpoint ({error}). Restore it from a copy.") from None
 

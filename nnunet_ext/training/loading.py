@@ -25,6 +25,7 @@ def in_workers(loader: Any, workers: int, *, pin_memory: bool) -> Any:
 
 def stop_loader(loader: Any) -> None:
     """End a loader's workers, if it has any."""
+    loader = getattr(loader, "source", loader)
     if isinstance(loader, NonDetMultiThreadedAugmenter):
         loader._finish()
 

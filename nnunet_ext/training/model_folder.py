@@ -35,6 +35,11 @@ class ModelRecord:
             raise UserError("This model was trained with a newer nnunet-ext. Upgrade nnunet-ext to use it.")
         return cls(Recipe.model_validate(record["recipe"]), record["architecture"])
 
+    def edits_in(self, recipe: Recipe) -> list[str]:
+        """How `recipe` would train otherwise than the stored one."""
+        old, new = (one.model_dump(mode="json", exclude={"description"}) for one in (self.recipe, recipe))
+        return differences(old, new)
+
     def added_to(self, plans: Plans) -> Plans:
         """A copy of `plans` that holds this record."""
         recipe = self.recipe.model_dump(mode="json")

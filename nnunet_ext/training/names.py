@@ -9,7 +9,7 @@ from typing import Self
 from nnunet_ext.training.budget import BUDGET_PATTERN, Budget
 
 VANILLA = "nnUNetTrainer"
-FAMILIES = ("DAUNetTrainer", "RMCNetTrainer", "FastUNetTrainer")
+FAMILIES = ("DAUNetTrainer", "RMCNetTrainer", "FastUNetTrainer", "LiverTrainer")
 
 _SUFFIXES = re.compile(rf"(?P<recipe>.*?)(?:_(?P<budget>{BUDGET_PATTERN}))?(?:_seed(?P<seed>\d+))?", re.DOTALL)
 _RECIPE = re.compile(rf"({'|'.join(FAMILIES)})(_[A-Za-z0-9][A-Za-z0-9-]*)*")

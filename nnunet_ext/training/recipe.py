@@ -28,6 +28,9 @@ def _checked_budget(text: str) -> str:
     return text
 
 
+BudgetText = Annotated[str, AfterValidator(_checked_budget)]
+
+
 class Section(BaseModel):
     """Refuses a key that it does not know, and names the nearest one."""
 
@@ -56,6 +59,7 @@ class DAUNetNetwork(Section):
 
     type: Literal["daunet"]
     widths: Widths | Literal["plans"] = "plans"
+    width_factor: Annotated[float, Field(gt=0, le=8)] = 1.0
     downsample: Literal["stride", "pool"] = "stride"
     activation: Literal["plans", "prelu"] = "plans"
     residual: bool = True
@@ -88,9 +92,9 @@ class ClassNetwork(Section):
 
 
 class Loss(Section):
-    """`nnunet` is Dice plus cross-entropy. The two weights belong to `tversky`."""
+    """`nnunet` is Dice plus cross-entropy; in `nested` the liver includes tumour. The weights are Tversky's."""
 
-    type: Literal["nnunet", "dice", "tversky"] = "nnunet"
+    type: Literal["nnunet", "nested", "dice", "tversky"] = "nnunet"
     false_positive_weight: NonNegativeFloat = 0.7
     false_negative_weight: NonNegativeFloat = 0.3
 
@@ -117,6 +121,7 @@ class Sampling(Section):
     """Where training patches come from. With `epoch: cases`, an epoch is one patch from each training case."""
 
     foreground_fraction: Fraction = 0.33
+    by_lesion: bool = False
     liver_slices_only: bool = False
     body_only: bool = False
     epoch: Literal["250steps", "cases"] = "250steps"
@@ -144,5 +149,5 @@ class Recipe(Section):
     augmentation: Augmentation = Augmentation()
     sampling: Sampling = Sampling()
     validation: Validation = Validation()
-    budget: Annotated[str, AfterValidator(_checked_budget)] = "1000epochs"
+    budget: BudgetText = "1000epochs"
     seed: NonNegativeInt | None = None

@@ -11,11 +11,13 @@ from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
 from scipy.ndimage import find_objects
 from torch import Tensor
 
+from nnunet_ext.evaluation.lesions import label_lesions
 from nnunet_ext.training.recipe import Sampling
 
 Box = list[tuple[int, int]]
 
 CACHE_BYTES = 1 << 30
+VOXELS_PER_LESION = 16
 
 
 def liver_slice_range(
@@ -32,6 +34,16 @@ def _extent(mask: np.ndarray) -> Box:
     return [(part.start, part.stop) for part in boxes[0]] if boxes else [(0, size) for size in mask.shape]
 
 
+def lesion_locations(lesions: np.ndarray) -> np.ndarray:
+    """As many voxels of each lesion, whatever its size, as rows of nnU-Net's `class_locations`."""
+    numbers, sizes = label_lesions(lesions)
+    voxels = np.argwhere(numbers)
+    voxels = voxels[np.argsort(numbers[tuple(voxels.T)], kind="stable")]
+    spread = (np.arange(VOXELS_PER_LESION) + 0.5) / VOXELS_PER_LESION
+    chosen = (np.cumsum(sizes) - sizes)[:, None] + (sizes[:, None] * spread).astype(int)
+    return np.pad(voxels[chosen.ravel()], ((0, 0), (1, 0)))
+
+
 class PatchLoader(nnUNetDataLoader):
     """With a default `Sampling` it draws what nnU-Net's loader draws.
 
@@ -40,6 +52,7 @@ class PatchLoader(nnUNetDataLoader):
     Args:
         liver_slices: each case's liver extent along `slice_axis`, as the converters record it. For a case without
             one, the extent of its labels serves.
+        lesion_labels: the label values that `by_lesion` sampling counts as lesions.
     """
 
     def __init__(
@@ -48,16 +61,18 @@ class PatchLoader(nnUNetDataLoader):
         sampling: Sampling,
         slice_axis: int,
         liver_slices: Mapping[str, Sequence[float]],
+        lesion_labels: frozenset[int] = frozenset(),
         cache_bytes: int = 0,
         **options: Any,
     ) -> None:
         super().__init__(*arguments, **options)
         self.sampling, self.slice_axis, self.liver_slices = sampling, slice_axis, liver_slices
-        self.cache_bytes = cache_bytes
+        self.lesion_labels, self.cache_bytes = lesion_labels, cache_bytes
         self.batches_drawn = 0
         self.order_seed = int(np.random.randint(2**31))
         self._cases: dict[str, tuple] = {}
         self._regions: dict[str, Box] = {}
+        self._lesions: dict[str, np.ndarray] = {}
 
     def get_indices(self) -> list[str]:
         """In `cases` epochs, every case comes once in each epoch's worth of batches."""
@@ -93,6 +108,15 @@ class PatchLoader(nnUNetDataLoader):
             self._regions[name] = region
         return self._regions[name]
 
+    def _locations(self, name: str, labels: Any, stock: dict) -> dict:
+        """The voxels of each class or region that a foreground patch can be centred on."""
+        key = next((key for key in stock if set(np.ravel(key).tolist()) == self.lesion_labels), None)
+        if not self.sampling.by_lesion or key is None or not len(stock[key]):
+            return stock
+        if name not in self._lesions:
+            self._lesions[name] = lesion_locations(np.isin(labels[0], list(self.lesion_labels)))
+        return stock | {key: self._lesions[name]}
+
     def _confined(self, corner: list[int], region: Box, shape: Sequence[int], *, keep_place: bool) -> list[int]:
         """Move a crop so that its patch lies inside `region`, or covers it where the region is the smaller."""
         moved = list(corner)
@@ -106,7 +130,7 @@ class PatchLoader(nnUNetDataLoader):
     def _sample(self, name: str, *, foreground: bool) -> tuple[Tensor, Tensor | list[Tensor]]:
         data, labels, previous, properties = self._case(name)
         shape = data.shape[1:]
-        corner, _ = self.get_bbox(shape, foreground, properties["class_locations"])
+        corner, _ = self.get_bbox(shape, foreground, self._locations(name, labels, properties["class_locations"]))
         region = self._region(name, data, labels, properties)
         corner = self._confined(corner, region, shape, keep_place=foreground or self.has_ignore)
         box = [[start, start + size] for start, size in zip(corner, self.patch_size, strict=True)]

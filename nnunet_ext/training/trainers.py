@@ -6,21 +6,24 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
 from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 from torch import nn
 
 from nnunet_ext.acceleration.hardware import has_compiler
 from nnunet_ext.errors import UserError
+from nnunet_ext.evaluation.labels import TUMOR, structures_in
 from nnunet_ext.training import preflight
 from nnunet_ext.training.architecture import build_network, fit_architecture
 from nnunet_ext.training.augmentation import select_transforms
 from nnunet_ext.training.budget import Budget
 from nnunet_ext.training.budgeted import BudgetedTrainer
 from nnunet_ext.training.checkpoints import bare_network
+from nnunet_ext.training.device_transforms import AugmentedOnDevice, on_device
 from nnunet_ext.training.loading import in_workers, loading_in_process
 from nnunet_ext.training.losses import build_loss
-from nnunet_ext.training.model_folder import ModelRecord, differences, earlier_plans, model_folder
+from nnunet_ext.training.model_folder import ModelRecord, earlier_plans, model_folder
 from nnunet_ext.training.preflight import refusing
 from nnunet_ext.training.recipe_files import load_recipe
 from nnunet_ext.training.sampling import CACHE_BYTES, PatchLoader
@@ -28,6 +31,7 @@ from nnunet_ext.training.schedule import BudgetSchedule
 
 MINUTES_THAT_REPAY_COMPILING = 30
 VOXELS_THAT_REPAY_COMPILING = 1.5e9
+AUGMENT_VARIABLE = "NNUNET_EXT_AUGMENT"
 
 
 class RecipeTrainer(BudgetedTrainer):
@@ -84,7 +88,7 @@ class RecipeTrainer(BudgetedTrainer):
             raise
         if stored is None:
             return ModelRecord(recipe, fit_architecture(recipe, settings)), []
-        edits = differences(*(r.model_dump(mode="json", exclude={"description"}) for r in (stored.recipe, recipe)))
+        edits = stored.edits_in(recipe)
         return stored if started else ModelRecord(recipe, fit_architecture(recipe, settings)), edits
 
     @classmethod
@@ -143,7 +147,7 @@ class RecipeTrainer(BudgetedTrainer):
 
     def _build_loss(self) -> nn.Module:
         pool_batch = self.configuration_manager.batch_dice
-        loss = build_loss(self.recipe.loss, self.label_manager, pool_batch=pool_batch, ddp=self.is_ddp)
+        loss = build_loss(self.recipe.loss, self.label_manager, pool_batch=pool_batch, ddp=self.is_ddp).to(self.device)
         scales = self._get_deep_supervision_scales()
         if scales is None:
             return loss
@@ -188,14 +192,25 @@ class RecipeTrainer(BudgetedTrainer):
                 sampling=self.recipe.sampling.model_copy(update=changes),
                 slice_axis=slice_axis,
                 liver_slices=self.dataset_json.get("nnunet_ext", {}).get("liver_slices", {}),
+                lesion_labels=structures_in(self.dataset_json).get(TUMOR, frozenset()),
                 cache_bytes=0 if workers else CACHE_BYTES,
             )
 
         self._reseed(3)
-        train, val = loader(train, source, transforms), loader(val, patch, val.transforms, epoch="250steps")
+        late = self._augments_on_device()
+        early = ComposeTransforms([]) if late else on_device(transforms, torch.device("cpu"))
+        train, val = loader(train, source, early), loader(val, patch, val.transforms, epoch="250steps")
         train.batches_drawn = self.run_state.steps
         pin = self.device.type == "cuda"
-        return in_workers(train, workers, pin_memory=pin), in_workers(val, ceil(workers / 2), pin_memory=pin)
+        train, val = in_workers(train, workers, pin_memory=pin), in_workers(val, ceil(workers / 2), pin_memory=pin)
+        return AugmentedOnDevice(train, transforms, self.device) if late else train, val
+
+    def _augments_on_device(self) -> bool:
+        """Whether loaders only crop. No GPU has timed this, so it must be asked for. The cascade's needs NumPy."""
+        place = os.environ.get(AUGMENT_VARIABLE, "loader")
+        if place not in ("loader", "device"):
+            raise UserError(f"{AUGMENT_VARIABLE} is {place!r}. Set it to loader or device.")
+        return place == "device" and not self.is_cascaded
 
     def train_step(self, batch: dict) -> dict:
         data, target = batch["data"].to(self.device, non_blocking=True), batch["target"]
@@ -241,3 +256,9 @@ class FastUNetTrainer(RecipeTrainer):
     """The network that the plans name, on the same training path: the control that isolates a network."""
 
     recipe_name = "FastUNetTrainer"
+
+
+class LiverTrainer(RecipeTrainer):
+    """The recommended recipe."""
+
+    recipe_name = "LiverTrainer"

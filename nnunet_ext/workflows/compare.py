@@ -31,7 +31,7 @@ class Options:
 
     Labels come from the nearest `dataset.json` unless given; `prediction_labels` apply to each method whose model is
     not named. `common_cases` scores only the cases that every method predicted. `allow_seen` turns the refusal of
-    training patients into a warning.
+    training patients into a warning. `folds` limits model folders to those folds.
     """
 
     metrics: MetricSettings = DEFAULT_SETTINGS
@@ -39,6 +39,7 @@ class Options:
     prediction_labels: Labels | None = None
     common_cases: bool = False
     allow_seen: bool = False
+    folds: tuple[str, ...] = ()
     workers: int | None = None
 
     def __post_init__(self) -> None:
@@ -102,7 +103,9 @@ def compare(
         raise UserError(f"--model names {listed(unknown)}, but the methods are {listed(methods)}. Use one of those.")
     truth = find_reference(reference, options.reference_labels)
     found = [
-        find_method(name, folder, truth, models.get(name), None if name in models else options.prediction_labels)
+        find_method(
+            name, folder, truth, models.get(name), None if name in models else options.prediction_labels, options.folds
+        )
         for name, folder in methods.items()
     ]
     cases, warnings = select_cases(truth, found, images, options.common_cases)

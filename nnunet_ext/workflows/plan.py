@@ -1,19 +1,62 @@
-"""Plans and preprocessing for a preset."""
+"""Plans and preprocessing, for a preset or one of nnU-Net's own planners."""
 
 import io
 import os
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
+from nnunetv2.experiment_planning.experiment_planners.residual_unets import residual_encoder_unet_planners as resenc
 from nnunetv2.experiment_planning.plan_and_preprocess_api import extract_fingerprint_dataset, preprocess_dataset
+from nnunetv2.utilities.crossval_split import generate_crossval_split
+from nnunetv2.utilities.utils import get_filenames_of_train_images_and_targets
 
 from nnunet_ext.errors import UserError
-from nnunet_ext.files import read_json
+from nnunet_ext.files import read_json, write_json
 from nnunet_ext.paths import dataset_folder, environment, root_folder
+from nnunet_ext.training.names import nearest
+from nnunet_ext.training.preflight import configuration_of
 from nnunet_ext.training.presets import CONFIGURATION, PRESETS, Preset, PresetPlanner
 
 DEFAULT_WORKERS = 4
+PLANNERS: dict[str, Callable[[int], Any]] = {
+    "nnUNetPlans": ExperimentPlanner,
+    **{f"nnUNetResEncUNet{size}Plans": getattr(resenc, f"nnUNetPlannerResEnc{size}") for size in ("M", "L", "XL")},
+    **{preset.plans_name: partial(PresetPlanner, preset=preset) for preset in PRESETS.values()},
+}
+
+
+def _plans_file(dataset: int, name: str) -> Path:
+    return root_folder("nnUNet_preprocessed") / dataset_folder("nnUNet_raw", dataset).name / f"{name}.json"
+
+
+def _cases(dataset: int) -> list[str]:
+    raw = dataset_folder("nnUNet_raw", dataset)
+    return sorted(get_filenames_of_train_images_and_targets(str(raw), read_json(raw / "dataset.json")))
+
+
+def _run(
+    dataset: int, name: str, configuration: str, planner: Callable[[int], Any] | None, workers: int | None
+) -> Path:
+    raw, file = dataset_folder("nnUNet_raw", dataset), _plans_file(dataset, name)
+    workers = workers or min(os.cpu_count() or 1, DEFAULT_WORKERS)
+    fingerprint = file.with_name("dataset_fingerprint.json")
+    sources = [raw / "dataset.json", *raw.glob("*Tr/*")]
+    stale = not fingerprint.is_file() or fingerprint.stat().st_mtime < max(path.stat().st_mtime for path in sources)
+    bars = sys.stderr.isatty()
+    # nnU-Net prints whole plans, and its planner takes the loader's number of workers as its threads, even 0.
+    with redirect_stdout(io.StringIO()), environment(nnUNet_n_proc_DA=str(workers)):
+        extract_fingerprint_dataset(dataset, num_processes=workers, clean=stale, verbose=False, show_progress_bar=bars)
+        if planner:
+            planner(dataset).plan_experiment()
+        # The ResEnc plans use nnUNetPlans' data, which may be there already and in use.
+        if not ("ResEnc" in name and is_prepared(dataset, name, configuration)):
+            preprocess_dataset(dataset, name, [configuration], [workers], show_progress_bar=bars)
+    return file
 
 
 def plan(dataset: int, preset: str | Preset, *, workers: int | None = None) -> Path:
@@ -23,18 +66,37 @@ def plan(dataset: int, preset: str | Preset, *, workers: int | None = None) -> P
             raise UserError(f"There is no preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
         preset = PRESETS[preset]
     raw = dataset_folder("nnUNet_raw", dataset)
-    prepared = root_folder("nnUNet_preprocessed") / raw.name
     channels = read_json(raw / "dataset.json").get("channel_names", {})
     if preset.window and str(channels.get("0")).lower() != "ct":
         raise UserError(f"This preset windows Hounsfield units, but channel 0 of {raw / 'dataset.json'} is not CT.")
-    workers = workers or min(os.cpu_count() or 1, DEFAULT_WORKERS)
-    fingerprint = prepared / "dataset_fingerprint.json"
-    sources = [raw / "dataset.json", *raw.glob("*Tr/*")]
-    stale = not fingerprint.is_file() or fingerprint.stat().st_mtime < max(path.stat().st_mtime for path in sources)
-    bars = sys.stderr.isatty()
-    # nnU-Net prints whole plans, and its planner takes the loader's number of workers as its threads, even 0.
-    with redirect_stdout(io.StringIO()), environment(nnUNet_n_proc_DA=str(workers)):
-        extract_fingerprint_dataset(dataset, num_processes=workers, clean=stale, verbose=False, show_progress_bar=bars)
-        PresetPlanner(dataset, preset).plan_experiment()
-        preprocess_dataset(dataset, preset.plans_name, [CONFIGURATION], [workers], show_progress_bar=bars)
-    return prepared / f"{preset.plans_name}.json"
+    return _run(dataset, preset.plans_name, CONFIGURATION, partial(PresetPlanner, preset=preset), workers)
+
+
+def plans_name(dataset: int, name: str) -> str:
+    """The name of plans that exist or can be made, from that name or their preset's."""
+    name = PRESETS[name].plans_name if name in PRESETS else name
+    if name not in PLANNERS and not _plans_file(dataset, name).is_file():
+        raise UserError(f"There are no plans {name}. Did you mean {nearest(name, PLANNERS)}? Make any others first.")
+    return name
+
+
+def is_prepared(dataset: int, name: str, configuration: str) -> bool:
+    """Whether the plans exist, and every case has been preprocessed for them."""
+    file = _plans_file(dataset, name)
+    if not file.is_file():
+        return False
+    data = file.with_name(configuration_of(read_json(file), configuration)["data_identifier"])
+    references = {path.name.partition(".")[0] for path in file.parent.glob("gt_segmentations/*")}
+    return all((data / f"{case}.pkl").is_file() and case.partition(".")[0] in references for case in _cases(dataset))
+
+
+def prepare(dataset: int, name: str, configuration: str) -> None:
+    """Preprocess for plans, and make them first if need be. Plans that exist may have been edited, and are kept."""
+    _run(dataset, name, configuration, None if _plans_file(dataset, name).is_file() else PLANNERS[name], None)
+
+
+def fix_splits(dataset: int) -> None:
+    """Write nnU-Net's usual five folds unless there is a split, so that jobs that start together do not each try."""
+    file = _plans_file(dataset, "splits_final")
+    if not file.is_file():
+        write_json(file, generate_crossval_split(_cases(dataset), seed=12345, n_splits=5))

@@ -1,4 +1,4 @@
-"""Scoring raw LiTS files, whose headers are false in cases 28-52. No file is changed, and each repair is reported."""
+"""Scoring and predicting raw LiTS files, whose headers are false in cases 28-52. Each repair is reported."""
 
 import numpy as np
 
@@ -16,6 +16,10 @@ _DOUBTFUL_SPACING = (
     "it is, and is right only if they were resampled from the true spacing or are other scans"
 )
 _SCAN_GEOMETRY = "The label's header is a placeholder in raw LiTS, so the scan's geometry was used"
+_PREDICTED_AS_TRUE = (
+    "The header's 1x1x1 mm is false in raw LiTS cases 28-47, so the scan was predicted and measured with its true "
+    "geometry. The mask has the scan's own header, so that the two overlay."
+)
 _ROUNDING_MM = 5e-3
 
 
@@ -25,6 +29,19 @@ def repair_headers(case: Case, pair: Pair) -> Pair:
         case ("lits", number):
             return _with_scan_geometry(case, number, _with_true_spacing(number, pair))
     return pair
+
+
+def true_scan(name: str, scan: Volume) -> tuple[Volume, list[str]]:
+    """A scan to predict, with its true geometry if it is a raw LiTS case with a false header, and what to say of it."""
+    match identity(name):
+        case ("lits", number) if spacing := facts.true_spacing(number, scan.array.shape, scan.spacing):
+            affine = scan.affine @ np.diag([*spacing, 1])
+            if not name.lower().startswith("liver"):  # the Decathlon's copies are not mirrored
+                affine[0] *= -1
+            return Volume(scan.array, affine), [_PREDICTED_AS_TRUE]
+        case ("lits", number) if number in facts.LITS_TO_IRCADB and facts.claims_unit_spacing(scan.spacing):
+            return scan, [f"{_DOUBTFUL_SPACING}."]
+    return scan, []
 
 
 def _with_true_spacing(number: int, pair: Pair) -> Pair:

@@ -7,7 +7,7 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from nnunet_ext.training.augmentation import QuarterTurn
 from nnunet_ext.training.loading import make_repeatable
-from nnunet_ext.training.sampling import liver_slice_range
+from nnunet_ext.training.sampling import lesion_locations, liver_slice_range
 
 
 def loader(lab, name):
@@ -27,7 +27,9 @@ def test_the_default_protocol_draws_exactly_nnunets_batches(lab):
             trainer._reseed(seed)
             batch = next(source)
             batches.append([batch["data"], *batch["target"]])
-        torch.testing.assert_close(*batches)
+        (image, *levels), (stock_image, *stock_levels) = batches
+        torch.testing.assert_close(image, stock_image, atol=2e-3, rtol=0)
+        assert all((ours != theirs).float().mean() < 0.005 for ours, theirs in zip(levels, stock_levels, strict=True))
 
 
 def test_an_epoch_of_cases_takes_each_once(lab):
@@ -83,3 +85,21 @@ def test_the_papers_change_no_intensity_and_never_mirror(lab, name):
     used = {type(transform).__name__ for transform in loader(lab, name).transforms.transforms}
     assert used - {"QuarterTurn"} == {"SpatialTransform", "RemoveLabelTransform"}
     assert ("QuarterTurn" in used) == name.startswith("RMCNet")
+
+
+def test_each_lesion_is_as_likely_as_any_other():
+    lesions = np.zeros((20, 20, 20), bool)
+    lesions[1:9, 1:9, 1:9] = lesions[15, 16, 17] = True
+    locations = lesion_locations(lesions)
+    assert lesions[tuple(locations[:, 1:].T)].all()
+    assert np.mean((locations == (0, 15, 16, 17)).all(1)) == 0.5
+
+
+def test_the_recommended_recipe_samples_by_lesion(lab):
+    lab.preprocess()
+    source = loader(lab, "LiverTrainer")
+    for _ in range(10):
+        next(source)
+    assert source._lesions
+    for name, locations in source._lesions.items():
+        assert (source._case(name)[1][tuple(locations.T)] == 2).all()

@@ -16,7 +16,7 @@ from nnunet_ext.evaluation.report.overlays import Overlay
 from nnunet_ext.evaluation.report.page import render_page
 from nnunet_ext.evaluation.report.tables import build_tables
 from nnunet_ext.evaluation.result import Result
-from nnunet_ext.files import atomic_path, read_json
+from nnunet_ext.files import read_json, write_text
 
 FORMAT_VERSION = 1
 _SUMMARY = "summary.json"
@@ -51,8 +51,7 @@ def write_output(
         if path.stem in earlier and path.stem not in tables and path.suffix in FORMATS:
             path.unlink()
     for name, text in files.items():
-        with atomic_path(folder / name) as partial:
-            partial.write_text(text, encoding="utf-8", errors="replace", newline="")
+        write_text(folder / name, text)
 
 
 def _case_rows(result: Result) -> Iterator[list[object]]:

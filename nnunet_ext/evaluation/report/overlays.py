@@ -12,6 +12,7 @@ from PIL import Image
 from nnunet_ext.errors import UserError
 from nnunet_ext.evaluation.cases import Case, listed
 from nnunet_ext.evaluation.labels import Labels
+from nnunet_ext.evaluation.report.outline import RADIOLOGICAL, WINDOW_HU
 from nnunet_ext.evaluation.result import Result
 from nnunet_ext.evaluation.scoring import HeaderRepair, Pair, on_one_grid
 from nnunet_ext.imaging.geometry import bounding_box, reoriented
@@ -20,12 +21,9 @@ from nnunet_ext.imaging.volume import Volume
 
 # Told apart with any kind of colour blindness.
 COLORS = {"overlap": (0, 190, 140), "excess": (255, 190, 0), "miss": (215, 60, 200)}
-WINDOW_HU = (-100, 250)
 _OPACITY = 0.55
 _PIXELS = 320
 _MARGIN_MM = 25.0
-# A radiologist's view: rightwards is to the patient's left, and downwards to the back.
-_RADIOLOGICAL = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def _pictures(
 
     def seen(volume: Volume, path: Path) -> tuple[Volume, np.ndarray]:
         pair = on_one_grid(case, Pair(stored, volume), path, repair)
-        return reoriented(pair.reference, _RADIOLOGICAL), reoriented(pair.other, _RADIOLOGICAL).array
+        return reoriented(pair.reference, RADIOLOGICAL), reoriented(pair.other, RADIOLOGICAL).array
 
     views = [seen(read_labels(path), path) for path in case.predictions]
     reference = views[0][0]

@@ -1,0 +1,97 @@
+"""The sliding window's result so far, from whichever views of whichever tiles have been run.
+
+A view is one fold's network on one mirroring of a tile. Once every tile has had every view, the result is nnU-Net's.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations, islice
+from math import prod
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from nnunet_ext.inference.grids import storage_type
+from nnunet_ext.inference.model import Model
+from nnunet_ext.inference.scores import from_logits
+from nnunet_ext.inference.tiling import Tile, Tiling
+
+BATCH_VOXELS = {"cpu": 1 << 17, "cuda": 1 << 22}
+NEAR = 3.0
+
+
+def mirrorings(axes: Sequence[int]) -> list[tuple[int, ...]]:
+    """Every subset of `axes`, each followed by its opposite, so that any even number of them is balanced."""
+    subsets = [subset for count in range(len(axes) + 1) for subset in combinations(axes, count)]
+    pairs = ((subset, tuple(axis for axis in axes if axis not in subset)) for subset in subsets)
+    return list(dict.fromkeys(subset for pair in pairs for subset in pair))
+
+
+class Blend:
+    """`scores` blends the tiles that have been run, each as the mean of its first `views[tile]` views.
+
+    `scatter[tile]` sums, for each channel, the squared deviations between those views where a score is near zero,
+    and then the degrees of freedom behind that sum.
+    """
+
+    def __init__(self, image: Tensor, model: Model, *, mirror: bool) -> None:
+        self.model, patch = model, model.configuration.patch_size
+        missing = [max(width - size, 0) for width, size in zip(patch, image.shape, strict=True)]
+        self.unpadded = tuple(slice(n // 2, n // 2 + size) for n, size in zip(missing, image.shape, strict=True))
+        self.image = (
+            pad(image, [side for n in missing[::-1] for side in (n // 2, n - n // 2)]) if any(missing) else image
+        )
+        self.tiling = Tiling(self.image.shape, patch, image.device)
+        self.mirrorings = mirrorings(model.mirror_axes if mirror else ())
+        self.all_views = len(self.mirrorings) * len(model.networks)
+        channels = model.labels.num_segmentation_heads - (not model.labels.has_regions)
+        shape = (channels, *self.image.shape)
+        self.scores = torch.zeros(shape, dtype=storage_type(shape), device=image.device)
+        self.views = torch.zeros(self.tiling.counts, dtype=torch.int64)
+        self.scatter = torch.zeros(*self.tiling.counts, 2, channels, device=image.device)
+        self._means: dict[Tile, Tensor] = {}
+
+    def _run(self, jobs: Sequence[tuple[Tile, int]]) -> list[Tensor]:
+        """The scores of each tile's view. Consecutive views differ in both fold and mirroring."""
+        folds, results = len(self.model.networks), {}
+        for fold, network in enumerate(self.model.networks):
+            own = [(tile, view) for tile, view in jobs if view % folds == fold]
+            if not own:
+                continue
+            flips = [self.mirrorings[(view // folds + fold) % len(self.mirrorings)] for _, view in own]
+            patches = [self.image[self.tiling.box(tile)].flip(axes) for (tile, _), axes in zip(own, flips, strict=True)]
+            with torch.autocast("cuda", enabled=self.image.is_cuda):
+                batch = network(torch.stack(patches)[:, None].float())
+            for job, axes, logits in zip(own, flips, batch, strict=True):
+                results[job] = from_logits(logits, self.model.labels).flip([axis + 1 for axis in axes])
+        return [results[job] for job in jobs]
+
+    def _outputs(self, jobs: Iterable[tuple[Tile, int]]) -> Iterable[Tensor]:
+        jobs, size = iter(jobs), max(BATCH_VOXELS[self.image.device.type] // prod(self.tiling.patch), 1)
+        while batch := list(islice(jobs, size)):
+            yield from self._run(batch)
+
+    def extend(self, wanted: Tensor) -> None:
+        """Run each tile's next views, until it has had as many as `wanted` says."""
+        tiles = [tuple(tile) for tile in (wanted > self.views).nonzero().tolist()]
+        # A first view that showed only background was not kept, so it is run again.
+        first = {tile: int(self.views[tile]) if tile in self._means else 0 for tile in tiles}
+        outputs = iter(self._outputs((tile, view) for tile in tiles for view in range(first[tile], int(wanted[tile]))))
+        for tile in tiles:
+            had, count = int(self.views[tile]), int(wanted[tile])
+            mean = self._means.pop(tile).float() if tile in self._means else next(outputs)
+            scores = self.scores[(slice(None), *self.tiling.box(tile))]
+            before = mean if had else scores
+            for seen in range(max(had, 1), count):
+                step = next(outputs) - mean
+                mean = mean.add(step, alpha=1 / (seen + 1))
+                if count < self.all_views:
+                    self._note_scatter(tile, step * (seen / (seen + 1)) ** 0.5, mean)
+            self.views[tile] = count
+            scores += self.tiling.share(tile, self.views > 0) * (mean - before)
+            if count < self.all_views and (count > 1 or mean.max() > -NEAR):
+                self._means[tile] = mean.to(self.scores.dtype)
+
+    def _note_scatter(self, tile: Tile, deviation: Tensor, mean: Tensor) -> None:
+        near = (mean.abs() < NEAR).flatten(1).float()
+        self.scatter[tile] += torch.stack([(deviation.square().flatten(1) * near).sum(1), near.sum(1)])

@@ -1,0 +1,1 @@
+"""A whole comparison from one file: plans, training, prediction and the report."""
