@@ -10,4 +10,5 @@ network:
     spatial_dims: 3
     channels: [16, 32, 64, 128, 256]
     strides: [2, 2, 2, 2]
+    norm: batch
 deep_supervision: false

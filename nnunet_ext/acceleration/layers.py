@@ -82,12 +82,14 @@ class FastBatchNorm3d(nn.BatchNorm3d):
 
     def _normalised(self, x: Tensor, mean: Any, variance: Any) -> Tensor:
         rows = voxel_rows(x, 1)[0]
-        state = (part.repeat(rows.shape[1] // len(mean)) for part in (mean, variance, self.weight, self.bias))
-        return batch_norm(rows, *state, eps=self.eps).view(x.movedim(1, -1).shape).movedim(-1, 1)
+        repeat = rows.shape[1] // len(mean)
+        mean, variance, weight, bias = (part.repeat(repeat) for part in (mean, variance, self.weight, self.bias))
+        return batch_norm(rows, mean, variance, weight, bias, eps=self.eps).view(x.movedim(1, -1).shape).movedim(-1, 1)
 
     def _learn(self, x: Tensor, momentum: float) -> tuple[Tensor, ...]:
         rows = voxel_rows(x, 1)[0]
-        statistics = torch.batch_norm_update_stats(rows, *self.weight.new_zeros(2, rows.shape[1]), 0.0)
+        unused = self.weight.new_zeros(rows.shape[1])  # its type makes the statistics float32
+        statistics = torch.batch_norm_update_stats(rows, unused, unused.clone(), 0.0)
         means, variances = (part.view(-1, self.num_features) for part in statistics)
         mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
         count = x.numel() // self.num_features

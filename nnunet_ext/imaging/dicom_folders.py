@@ -41,6 +41,11 @@ def _header(path: Path) -> pydicom.Dataset | None:
     return None if kind in _SCAN_CLASSES and not placed else header
 
 
+def _kind(path: Path) -> tuple[Path, str]:
+    """What the files of one series share: their folder, and their ending unless that is part of a number."""
+    return path.parent, path.suffix.lower().strip(".0123456789")
+
+
 def _is_scout(header: pydicom.Dataset) -> bool:
     return "LOCALIZER" in (header.get("ImageType") or ())
 
@@ -48,13 +53,13 @@ def _is_scout(header: pydicom.Dataset) -> bool:
 def group_series(files: Iterable[Path]) -> tuple[list[Series], list[str]]:
     """The series that are stacks of slices, and a line on each of the others. A copy of a file counts once."""
     groups: dict[tuple[str, bool], dict[str, tuple[Path, pydicom.Dataset]]] = defaultdict(dict)
-    damaged: dict[Path, Path] = {}
+    damaged: dict[tuple[Path, str], Path] = {}
     for path in files:
         if not is_dicom(path):
             if path.suffix.lower() in (".dcm", ".ima") or not path.stat().st_size:
-                damaged[path.parent] = path
+                damaged[_kind(path)] = path
         elif (header := _header(path)) is None:
-            damaged[path.parent] = path
+            damaged[_kind(path)] = path
         elif "SeriesInstanceUID" in header:
             instance = f"{header.get('SOPInstanceUID') or path} {header.get('ImagePositionPatient')}"
             groups[header.SeriesInstanceUID, _is_scout(header)].setdefault(instance, (path, header))
@@ -69,7 +74,7 @@ def group_series(files: Iterable[Path]) -> tuple[list[Series], list[str]]:
             what = "a scout" if scout else f"{len(paths)} {modality} file(s), no stack of slices"
             skipped.append(f"Series {number} in {folder} is {what}.")
             continue
-        elif broken := next((damaged[path.parent] for path in paths if path.parent in damaged), None):
+        elif broken := next((damaged[kind] for kind in map(_kind, paths) if kind in damaged), None):
             problem = f"{broken} is empty or damaged, so the series may lack a slice. Copy it again, or remove it."
         found.append(Series(folder, number, modality, paths, problem))
     return found, skipped

@@ -9,6 +9,7 @@ import highdicom
 import numpy as np
 import pydicom
 from pydicom.sr.coding import Code
+from pydicom.uid import generate_uid
 
 from nnunet_ext.errors import UserError
 from nnunet_ext.files import atomic_path
@@ -41,7 +42,10 @@ def write_segmentation(
     upwards = mask.affine[:3, 2] * (-1, -1, 1)
     headers.sort(key=lambda header: np.array(header.ImagePositionPatient, float) @ upwards)
     for header in headers:
-        header.update({tag: None for tag in _MAY_BE_EMPTY if tag not in header})
+        for tag in _MAY_BE_EMPTY:
+            setattr(header, tag, header.get(tag))
+        if not header.get("FrameOfReferenceUID"):  # as in 3D-IRCADb: the series is then a frame of its own
+            header.FrameOfReferenceUID = generate_uid(entropy_srcs=[header.SeriesInstanceUID])
         header.SliceThickness = header.get("SliceThickness") or round(mask.spacing[2], 6)
     release = version("nnunet-ext")
     algorithm = highdicom.AlgorithmIdentificationSequence(

@@ -1,7 +1,9 @@
 """Finding the scans in a file or folder: volumes, and DICOM series among scouts, reports and other files."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -54,6 +56,13 @@ def _dicom_scans(files: list[Path], root: Path) -> tuple[list[Scan], list[str]]:
     return scans, skipped
 
 
+def _files_under(folder: Path, ignore: Path | None) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        unwanted = ignore.resolve() if ignore else None
+        folders[:] = sorted(name for name in folders if name[0] != "." and Path(parent, name).resolve() != unwanted)
+        yield from (path for name in sorted(names) if name[0] != "." and (path := Path(parent, name)).is_file())
+
+
 def find_scans(source: Path, *, ignore: Path | None = None) -> tuple[list[Scan], list[str]]:
     """The scans in `source`, and a line on each DICOM series that is no scan.
 
@@ -70,15 +79,7 @@ def find_scans(source: Path, *, ignore: Path | None = None) -> tuple[list[Scan],
         for path in files
         if (name := volume_name(path)) and not path.is_dir()
     ]
-    ignored = source / ignore.resolve().relative_to(source.resolve()) if _is_inside(ignore, source) and ignore else None
-    others = [
-        path
-        for path in sorted(source.rglob("*"))
-        if path.is_file()
-        and not path.name.lower().endswith((*ENDINGS, ".json"))
-        and not any(part.startswith(".") for part in path.relative_to(source).parts)
-        and not (ignored and path.is_relative_to(ignored))
-    ]
+    others = [path for path in _files_under(source, ignore) if not path.name.lower().endswith((*ENDINGS, ".json"))]
     series, skipped = _dicom_scans(others, source) if others else ([], [])
     if not scans + series:
         raise UserError(
@@ -86,7 +87,3 @@ def find_scans(source: Path, *, ignore: Path | None = None) -> tuple[list[Scan],
             + f" Give a {', '.join(ENDINGS)} file, a folder of them, or an unpacked folder of DICOM slices."
         )
     return scans + series, skipped
-
-
-def _is_inside(path: Path | None, folder: Path) -> bool:
-    return path is not None and folder.resolve() in path.resolve().parents

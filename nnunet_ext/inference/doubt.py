@@ -16,7 +16,7 @@ from nnunet_ext.inference.grids import slabs
 from nnunet_ext.inference.scores import margins
 
 # What may be expected to change: a fraction of the liver, and a volume of anything else. A 5 mm lesion has 65 mm³.
-LIVER_TOLERANCE = 0.004
+LIVER_TOLERANCE = 0.006
 LESION_TOLERANCE_MM3 = 20.0
 SMALLEST_LIVER_MM3 = 300e3
 # Variances of a score: between views until some have been compared, and of an unseen tile relative to that.

@@ -1,13 +1,14 @@
 """The output folder of `predict`: what is written for each scan, and what may be replaced."""
 
 import pickle
+from collections.abc import Iterable
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from nnunet_ext.errors import UserError
 from nnunet_ext.evaluation.cases import in_order
@@ -27,17 +28,16 @@ FORMAT_VERSION = 1
 NOTICE = "For research use only. These are a model's predictions, not a diagnosis, and no one has checked them."
 MODEL_FILES = ("dataset.json", "plans.json")
 PAGE = "predictions.html"
-SAMPLED_BYTES = 1 << 16
+BLOCK_BYTES = 1 << 20
 
 
-def _fingerprint(files: tuple[Path, ...] | list[Path]) -> str:
-    """Tells other files from these by their sizes and middles. Copying or moving them does not change it."""
+def _fingerprint(files: Iterable[Path]) -> str:
+    """A checksum of the files' content, so copying or moving them does not change it."""
     checksum = 0
     for path in files:
-        size = path.stat().st_size
         with path.open("rb") as stream:
-            stream.seek(max(size - SAMPLED_BYTES, 0) // 2)
-            checksum = crc32(b"%d" % size + stream.read(SAMPLED_BYTES), checksum)
+            while block := stream.read(BLOCK_BYTES):
+                checksum = crc32(block, checksum)
     return f"{checksum:08x}"
 
 
@@ -122,7 +122,7 @@ class PredictionFolder:
             else:
                 write_volume(mask, partial)
             if found.probabilities is not None:
-                properties = self.predictor.model.plans.image_reader_writer_class()().read_seg(str(partial))[1]
+                properties = self.predictor.model.plans.image_reader_writer_class().read_seg(str(partial))[1]
                 with atomic_path(extras[".pkl"]) as pickled, atomic_path(extras[".npz"]) as zipped:
                     pickled.write_bytes(pickle.dumps(properties))
                     np.savez_compressed(zipped, probabilities=found.probabilities)

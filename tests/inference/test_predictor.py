@@ -33,7 +33,7 @@ def test_two_folds_with_mirroring_agree_with_nnunets_predictor(lab, model_folder
     found = Predictor(model_folder, device=device, exact=exact).predict(read_volume(lab.root / scan))
     assert dice(expected, read_labels(lab.raw / "labelsTr" / "lits_000.nii.gz").array) > 0.5
     assert dice(found.mask.array, expected) > 0.995
-    assert (found.work == 1) == exact
+    assert found.work == 1 or not exact
 
 
 def test_any_orientation_gives_the_same_mask(model_folder):

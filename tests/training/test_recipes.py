@@ -33,6 +33,9 @@ def paper_network(name):
 def test_every_recipe_builds_and_takes_a_step(lab, name):
     if name.endswith(("vnet", "unetr")):
         lab.edit_configuration(patch_size=[16, 16, 32])
+    if name == "DAUNetTrainer_cbam_skip3":
+        stages = {"features_per_stage": [8] * 4, "kernel_sizes": [3] * 4, "strides": [1, 2, 2, 1]}
+        lab.edit_configuration(architecture=stages)
     trainer = lab.trainer(name)
     trainer.on_train_start()
     trained = [parameter for parameter in trainer.network.parameters() if parameter.requires_grad]

@@ -105,7 +105,7 @@ def test_the_real_command_survives_ctrl_c_sigterm_and_sigkill(lab, monkeypatch):
         if number != signal.SIGKILL:
             assert process.returncode == 128 + number, output
             assert "--c to continue" in output
-            assert "Traceback" not in output
+            assert "Traceback" not in output, output
             assert "\x1b" not in output
             saved = checkpoint(fold, "latest")["run_state"]["steps"]
             assert saved == rows()

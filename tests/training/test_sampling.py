@@ -83,7 +83,7 @@ def test_half_of_the_patches_turn_in_the_axial_plane_with_their_labels():
 @pytest.mark.parametrize("name", ["DAUNetTrainer_paper", "RMCNetTrainer_paper"])
 def test_the_papers_change_no_intensity_and_never_mirror(lab, name):
     used = {type(transform).__name__ for transform in loader(lab, name).transforms.transforms}
-    assert used - {"QuarterTurn"} == {"SpatialTransform", "RemoveLabelTransform"}
+    assert used - {"QuarterTurn"} == {"RotateAndScale", "RemoveLabelTransform"}
     assert ("QuarterTurn" in used) == name.startswith("RMCNet")
 
 

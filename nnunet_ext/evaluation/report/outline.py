@@ -14,7 +14,7 @@ _PIXELS = 448
 
 
 def _panel(plane: np.ndarray, regions: dict[tuple, np.ndarray], spacing: np.ndarray) -> Image.Image:
-    extent = plane.shape * spacing
+    extent = spacing * plane.shape
     width, height = np.maximum(extent / extent.max() * _PIXELS, 1).astype(int).tolist()
 
     def resized(values: np.ndarray) -> np.ndarray:

@@ -43,7 +43,8 @@ def run_locally(jobs: Sequence[Job], device: str, gpus: int, logs: Path) -> Iter
     """Yield each job as it ends, well or badly. If this is interrupted, running trainings save and stop."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
     free = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible[:gpus]] if device == "cuda" else [{}]
-    waiting, running = list(jobs), {}
+    waiting = list(jobs)
+    running: dict[subprocess.Popen, tuple[Job, dict[str, str]]] = {}
     try:
         while waiting or running:
             while waiting and free:
