@@ -1,6 +1,5 @@
 """The `study` command."""
 
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -24,7 +23,6 @@ def study(
 
     changes = {"output": output and output.resolve(), "dataset": dataset, "budget": budget}
     settings = load_study(file, **{key: value for key, value in changes.items() if value is not None})
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that running jobs are stopped too
     outcome = run_study(settings, dry_run=dry_run, announce=typer.echo)
     for result in list(outcome.reports.values())[:1]:
         typer.echo(f"\n{terminal_text(result)}\n")

@@ -13,7 +13,7 @@ from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner
 from nnunetv2.experiment_planning.experiment_planners.residual_unets import residual_encoder_unet_planners as resenc
 from nnunetv2.experiment_planning.plan_and_preprocess_api import extract_fingerprint_dataset, preprocess_dataset
 from nnunetv2.utilities.crossval_split import generate_crossval_split
-from nnunetv2.utilities.utils import get_filenames_of_train_images_and_targets
+from nnunetv2.utilities.utils import get_identifiers_from_splitted_dataset_folder
 
 from nnunet_ext.errors import UserError
 from nnunet_ext.files import read_json, write_json
@@ -36,7 +36,11 @@ def _plans_file(dataset: int, name: str) -> Path:
 
 def _cases(dataset: int) -> list[str]:
     raw = dataset_folder("nnUNet_raw", dataset)
-    return sorted(get_filenames_of_train_images_and_targets(str(raw), read_json(raw / "dataset.json")))
+    described = read_json(raw / "dataset.json")
+    names = described.get("dataset") or get_identifiers_from_splitted_dataset_folder(
+        str(raw / "imagesTr"), described["file_ending"]
+    )
+    return sorted(map(str, names))
 
 
 def _run(

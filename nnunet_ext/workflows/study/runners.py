@@ -14,6 +14,7 @@ from typing import Any
 
 from nnunet_ext.errors import UserError
 from nnunet_ext.files import read_json, write_json
+from nnunet_ext.training.stop_signals import StopSignals
 from nnunet_ext.workflows.study.jobs import Job
 
 WORKER = "import pickle, sys; from nnunet_ext.workflows.study.jobs import work; work(*pickle.load(sys.stdin.buffer))"
@@ -40,28 +41,27 @@ def _start(job: Job, device: str, logs: Path, **variables: str) -> subprocess.Po
 
 
 def run_locally(jobs: Sequence[Job], device: str, gpus: int, logs: Path) -> Iterator[Job]:
-    """Yield each job as it ends, well or badly. If this is interrupted, running trainings save and stop."""
+    """Yield each job as it ends, well or badly. On Ctrl-C or SIGTERM, running trainings save and stop."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
     free = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible[:gpus]] if device == "cuda" else [{}]
     waiting = list(jobs)
     running: dict[subprocess.Popen, tuple[Job, dict[str, str]]] = {}
-    try:
-        while waiting or running:
+    with StopSignals() as stop:
+        while (waiting or running) and not stop.received:
             while waiting and free:
                 job, slot = waiting.pop(0), free.pop(0)
                 running[_start(job, device, logs, **slot)] = job, slot
             time.sleep(POLL_SECONDS)
-            for process in [process for process in running if process.poll() is not None]:
+            for process in [process for process in running if process.poll() is not None and not stop.received]:
                 job, slot = running.pop(process)
                 free.append(slot)
                 yield job
-    finally:
-        # Ctrl-C has reached the jobs by itself, and a second signal would stop them from saving.
-        if not isinstance(sys.exception(), KeyboardInterrupt):
-            for process in running:
-                process.terminate()
+        for process in running:
+            process.terminate()
         for process in running:
             process.wait()
+    if stop.received:
+        raise SystemExit(128 + stop.received)
 
 
 @dataclass
