@@ -29,8 +29,8 @@ from nnunet_ext.training.recipe_files import load_recipe
 from nnunet_ext.training.sampling import CACHE_BYTES, PatchLoader
 from nnunet_ext.training.schedule import BudgetSchedule
 
-MINUTES_THAT_REPAY_COMPILING = 30
-VOXELS_THAT_REPAY_COMPILING = 1.5e9
+MINUTES_THAT_REPAY_COMPILING = 120
+VOXELS_THAT_REPAY_COMPILING = 1e10
 AUGMENT_VARIABLE = "NNUNET_EXT_AUGMENT"
 
 

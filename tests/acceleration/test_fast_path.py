@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from nnunet_ext.acceleration.hardware import has_compiler
 from nnunet_ext.acceleration.network import accelerate
 from nnunet_ext.acceleration.spectral import spectral_conv3d
 from nnunet_ext.networks import DAUNet, RMCNet
@@ -110,3 +111,12 @@ def test_each_bfloat16_layer_is_close_to_float64_on_a_large_map(layer):
         return torch.cat([p.grad.flatten() for p in network.parameters()])
 
     assert error(gradients(accelerate(deepcopy(plain), bfloat16=True), x), gradients(plain.double(), x.double())) < 0.02
+
+
+@pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
+def test_compiled_bfloat16_gradients_are_right_down_to_shallow_maps():
+    torch.manual_seed(0)
+    layers = [nn.Conv3d(1, 16, 3, 2, 1), nn.InstanceNorm3d(16, affine=True), nn.Conv3d(16, 16, 3, 2, 1)]
+    plain, x = nn.Sequential(*layers, nn.Conv3d(16, 16, 3, 1, 1)), torch.randn(2, 1, 8, 12, 12)
+    compiled = torch.compile(accelerate(deepcopy(plain), bfloat16=True))
+    assert error(output_and_gradient(compiled, x)[1], output_and_gradient(plain, x)[1]) < 0.02

@@ -58,11 +58,11 @@ def test_warm_up_then_constant(lab):
     ("budget", "variable", "compiler", "compiles"),
     [
         ("_5min", "", True, False),
-        ("_60min", "", True, True),
+        ("_120min", "", True, True),
         ("_200steps", "", True, False),
-        ("", "", True, True),
-        ("", "", False, False),
-        ("", "false", True, False),
+        ("_20000epochs", "", True, True),
+        ("_20000epochs", "", False, False),
+        ("_20000epochs", "false", True, False),
         ("_5min", "true", True, True),
     ],
 )

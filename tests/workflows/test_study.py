@@ -171,10 +171,10 @@ def test_each_shipped_study_passes_the_checks(lab, file):
 
 @pytest.mark.skipif(not os.environ.get("NNUNET_EXT_TEST_SLURM"), reason="NNUNET_EXT_TEST_SLURM is not set")
 def test_a_job_is_requeued_at_slurms_time_limit(lab):
-    text = "trainers: [LiverTrainer_1.2min]\ndevice: cpu\nslurm: {time: 1, cpus_per_task: 1, signal_delay_s: 30}"
+    text = "trainers: [LiverTrainer_1.5min]\ndevice: cpu\nslurm: {time: 2, cpus_per_task: 1, signal_delay_s: 50}"
     outcome = run_study(load_study(study_file(lab, text)))
     assert not outcome.failed
     (log,) = (lab.root / "out/logs").glob("*.log")
     assert "Stopped at step" in log.read_text()
-    rows = steps(lab.model("LiverTrainer_1.2min_seed1") / "fold_0")
+    rows = steps(lab.model("LiverTrainer_1.5min_seed1") / "fold_0")
     assert [row["step"] for row in rows] == list(range(1, len(rows) + 1))

@@ -18,6 +18,8 @@ from nnunet_ext.training.stop_signals import StopSignals
 from nnunet_ext.workflows.study.jobs import Job
 
 WORKER = "import pickle, sys; from nnunet_ext.workflows.study.jobs import work; work(*pickle.load(sys.stdin.buffer))"
+# Slurm's warning goes to every process of a job, and would end this one before it has saved.
+SLURM_WORKER = f"import signal; signal.signal(signal.SIGUSR2, signal.SIG_IGN); {WORKER}"
 POLL_SECONDS = 0.2
 SLURM_POLL_SECONDS = 5
 SLURM_DEFAULTS = {"time": 24 * 60, "cpus_per_task": 12, "signal_delay_s": 120}
@@ -29,10 +31,10 @@ def log_file(job: Job, logs: Path) -> Path:
     return logs / f"{job.name}.log"
 
 
-def _start(job: Job, device: str, logs: Path, **variables: str) -> subprocess.Popen:
+def _start(job: Job, device: str, logs: Path, script: str, **variables: str) -> subprocess.Popen:
     with log_file(job, logs).open("ab") as log:
         process = subprocess.Popen(
-            [sys.executable, "-uPc", WORKER], stdin=subprocess.PIPE, stdout=log, stderr=log, env=os.environ | variables
+            [sys.executable, "-uPc", script], stdin=subprocess.PIPE, stdout=log, stderr=log, env=os.environ | variables
         )
     assert process.stdin
     with process.stdin:
@@ -50,7 +52,7 @@ def run_locally(jobs: Sequence[Job], device: str, gpus: int, logs: Path) -> Iter
         while (waiting or running) and not stop.received:
             while waiting and free:
                 job, slot = waiting.pop(0), free.pop(0)
-                running[_start(job, device, logs, **slot)] = job, slot
+                running[_start(job, device, logs, WORKER, **slot)] = job, slot
             time.sleep(POLL_SECONDS)
             for process in [process for process in running if process.poll() is not None and not stop.received]:
                 job, slot = running.pop(process)
@@ -74,7 +76,7 @@ class SlurmJob:
     process: subprocess.Popen | None = field(default=None, repr=False)
 
     def __call__(self) -> None:
-        self.process = _start(self.job, self.device, self.logs)
+        self.process = _start(self.job, self.device, self.logs, SLURM_WORKER)
         while self.process.poll() is None:
             time.sleep(POLL_SECONDS)
 
