@@ -49,6 +49,7 @@ def with_patch(settings, patch, spacing):
 def operations(trainer, batch_shape):
     """Floating-point operations of a forward and backward pass through the network as its class defines it."""
     import torch
+    from torch._subclasses import FakeTensorMode
     from torch.utils.flop_counter import FlopCounterMode
 
     from nnunet_ext.training.architecture import plain_network
@@ -56,7 +57,7 @@ def operations(trainer, batch_shape):
 
     record = ModelRecord.from_plans(trainer.plans_manager.plans)
     architecture = record.architecture if record else trainer.configuration_manager.configuration["architecture"]
-    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+    with FakeTensorMode(), FlopCounterMode(display=False) as counter:
         heads = trainer.label_manager.num_segmentation_heads
         network = plain_network(architecture, batch_shape[1], heads, deep_supervision=False)
         network(torch.empty(batch_shape)).sum().backward()
@@ -104,8 +105,7 @@ def measure(name, options):
             trainer.train_step(next(trainer.dataloader_train))
 
         step()
-        if cuda or name != STOCK:  # drains the workers' queue, and lets our heap grow to its size
-            mean_seconds(step, 10 if cuda else 2, least_times=2)
+        mean_seconds(step, 10 if cuda else 2, least_times=2)  # drains the workers' queue, and lets the heap grow
         seconds = mean_seconds(step, options.seconds, FEWEST_STEPS)
         peak = torch.cuda.max_memory_allocated() if cuda else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         batch = next(trainer.dataloader_train)["data"].to(device)
