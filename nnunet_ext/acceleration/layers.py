@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_max_pool2d, batch_norm, conv3d, group_norm
+from torch.nn.functional import adaptive_max_pool2d, conv3d, group_norm
 
 from nnunet_ext.acceleration.gradients import Normalise, SharedSlopePReLU, suits, voxel_rows
 from nnunet_ext.acceleration.spectral import spectral_conv3d
@@ -57,46 +56,59 @@ class FastConvTranspose3d(nn.ConvTranspose3d):
         return super().forward(x, output_size)
 
 
+def _moments(x: Tensor, groups: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and variance, as [group, channel] in the type of `like`."""
+    rows = voxel_rows(x, groups)
+    unused = like.new_zeros(rows.shape[2])
+    columns = zip(*(torch.batch_norm_update_stats(part, unused, unused.clone(), 0.0) for part in rows), strict=True)
+    means, variances = (torch.stack(values).view(groups, -1, x.shape[1]) for values in columns)
+    mean = means.mean(1)
+    return mean, (variances + (means - mean[:, None]).square()).mean(1)
+
+
+def _normalised(
+    x: Tensor, norm: nn.InstanceNorm3d | nn.BatchNorm3d, mean: Tensor, variance: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """What `Normalise` wants of a kernel, from moments that are indexed [group, channel]."""
+    rows = voxel_rows(x, len(mean))
+    result, repeat = torch.empty_like(rows), rows.shape[2] // x.shape[1]
+    weight, bias = norm.weight.repeat(repeat), norm.bias.repeat(repeat)
+    for part, out, *moments in zip(rows, result, mean.repeat(1, repeat), variance.repeat(1, repeat), strict=True):
+        outputs = (out, mean.new_empty(0), mean.new_empty(0))
+        torch.native_batch_norm(part, weight, bias, *moments, False, 0.0, norm.eps, out=outputs)  # type: ignore[call-arg]
+    return result.view(x.movedim(1, -1).shape).movedim(-1, 1), mean, (variance + norm.eps).rsqrt()
+
+
 class FastInstanceNorm3d(nn.InstanceNorm3d):
-    """Group normalisation with one group for each channel: the same function, without two changes of layout."""
+    """Keeps the layout, with several voxels to a row so that few channels still fill a vector."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not x.is_cpu or self.track_running_stats:
             return super().forward(x)
-        if not (self.affine and x.requires_grad and suits(x)):
+        if not (self.affine and suits(x)):
             return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
-        sizes = (len(x), self.num_features, prod(x.shape[2:]), self.num_features)
-        kernel = partial(torch.native_group_norm, x, self.weight, self.bias, *sizes, self.eps)
-        return Normalise.apply(x, self.weight, self.bias, kernel)
+        return Normalise.apply(x, self.weight, self.bias, lambda: _normalised(x, self, *_moments(x, len(x), self.weight)))
 
 
 class FastBatchNorm3d(nn.BatchNorm3d):
-    """On several voxels to a row, so that few channels still fill a vector."""
+    """Likewise. Outside training it is PyTorch's own wherever a gradient is wanted."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not (self.affine and self.track_running_stats and self.momentum and suits(x)):
             return super().forward(x)
         if self.training:
             return Normalise.apply(x, self.weight, self.bias, partial(self._learn, x, self.momentum))
-        return self._normalised(x, self.running_mean, self.running_var)
-
-    def _normalised(self, x: Tensor, mean: Any, variance: Any) -> Tensor:
-        rows = voxel_rows(x, 1)[0]
-        repeat = rows.shape[1] // len(mean)
-        mean, variance, weight, bias = (part.repeat(repeat) for part in (mean, variance, self.weight, self.bias))
-        return batch_norm(rows, mean, variance, weight, bias, eps=self.eps).view(x.movedim(1, -1).shape).movedim(-1, 1)
+        if torch.is_grad_enabled():
+            return super().forward(x)
+        return _normalised(x, self, self.get_buffer("running_mean")[None], self.get_buffer("running_var")[None])[0]
 
     def _learn(self, x: Tensor, momentum: float) -> tuple[Tensor, ...]:
-        rows = voxel_rows(x, 1)[0]
-        unused = self.weight.new_zeros(rows.shape[1])  # its type makes the statistics float32
-        statistics = torch.batch_norm_update_stats(rows, unused, unused.clone(), 0.0)
-        means, variances = (part.view(-1, self.num_features) for part in statistics)
-        mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
+        mean, variance = _moments(x, 1, self.weight)
         count = x.numel() // self.num_features
-        self.get_buffer("running_mean").lerp_(mean, momentum)
-        self.get_buffer("running_var").lerp_(variance * count / max(count - 1, 1), momentum)
+        self.get_buffer("running_mean").lerp_(mean[0], momentum)
+        self.get_buffer("running_var").lerp_(variance[0] * count / max(count - 1, 1), momentum)
         self.get_buffer("num_batches_tracked").add_(1)
-        return self._normalised(x, mean, variance), mean, (variance + self.eps).rsqrt()
+        return _normalised(x, self, mean, variance)
 
 
 class FastPReLU(nn.PReLU):
