@@ -22,7 +22,7 @@ import psutil
 from scipy.ndimage import find_objects
 
 from nnunet_ext.evaluation.findings import longest_diameter
-from nnunet_ext.evaluation.labels import structures_in
+from nnunet_ext.evaluation.labels import is_one_of, structures_in
 from nnunet_ext.evaluation.lesions import label_lesions
 from nnunet_ext.imaging.io import read_labels
 
@@ -55,7 +55,7 @@ def agreement(stock, ours, structures):
     for path in sorted(stock.glob("*.nii.gz")):
         expected, found = read_labels(path), read_labels(ours / path.name)
         for name, values in structures.items():
-            first, second = (np.isin(np.arange(256), list(values))[one.array] for one in (expected, found))
+            first, second = (is_one_of(one.array, values) for one in (expected, found))
             if total := first.sum() + second.sum():
                 dice[name].append(2 * (first & second).sum() / total)
             if name == "tumor" and first.any():

@@ -70,13 +70,14 @@ def _normalised(
     x: Tensor, norm: nn.InstanceNorm3d | nn.BatchNorm3d, mean: Tensor, variance: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """What `Normalise` wants of a kernel, from moments that are indexed [group, channel]."""
-    rows = voxel_rows(x, len(mean))
-    result, repeat = torch.empty_like(rows), rows.shape[2] // x.shape[1]
+    result = torch.empty_like(x)
+    rows, targets = voxel_rows(x, len(mean)), voxel_rows(result, len(mean))
+    repeat = rows.shape[2] // x.shape[1]
     weight, bias = norm.weight.repeat(repeat), norm.bias.repeat(repeat)
-    for part, out, *moments in zip(rows, result, mean.repeat(1, repeat), variance.repeat(1, repeat), strict=True):
+    for part, out, *moments in zip(rows, targets, mean.repeat(1, repeat), variance.repeat(1, repeat), strict=True):
         outputs = (out, mean.new_empty(0), mean.new_empty(0))
         torch.native_batch_norm(part, weight, bias, *moments, False, 0.0, norm.eps, out=outputs)  # type: ignore[call-arg]
-    return result.view(x.movedim(1, -1).shape).movedim(-1, 1), mean, (variance + norm.eps).rsqrt()
+    return result, mean, (variance + norm.eps).rsqrt()
 
 
 class FastInstanceNorm3d(nn.InstanceNorm3d):
@@ -87,7 +88,9 @@ class FastInstanceNorm3d(nn.InstanceNorm3d):
             return super().forward(x)
         if not (self.affine and suits(x)):
             return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
-        return Normalise.apply(x, self.weight, self.bias, lambda: _normalised(x, self, *_moments(x, len(x), self.weight)))
+        return Normalise.apply(
+            x, self.weight, self.bias, lambda: _normalised(x, self, *_moments(x, len(x), self.weight))
+        )
 
 
 class FastBatchNorm3d(nn.BatchNorm3d):

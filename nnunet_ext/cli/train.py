@@ -7,10 +7,10 @@ import typer
 
 def plan(
     dataset: Annotated[int, typer.Option("--dataset", "-d", help="The dataset's number.")],
-    preset: Annotated[str, typer.Option(help="cpu, daunet-paper or rmcnet-paper.")],
+    preset: Annotated[str, typer.Option(help="cpu, daunet-paper, rmcnet-paper, or nnU-Net's own, as nnUNetPlans.")],
     workers: Annotated[int | None, typer.Option(min=1, help="Processes. Default: the cores, at most 4.")] = None,
 ) -> None:
-    """Plan and preprocess a dataset for a CPU, or as one of the papers does."""
+    """Plan and preprocess a dataset for a CPU, as one of the papers does, or as nnU-Net does."""
     from nnunet_ext.workflows.plan import plan as make_plans
 
     plans = make_plans(dataset, preset, workers=workers)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnunet_ext.errors import UserError
-from nnunet_ext.imaging.io import ENDINGS, volume_name
+from nnunet_ext.imaging.io import ENDINGS, volume_name, without_lits_partners
 
 _FAMILIES = {
     "lits": re.compile(r"(?:segmentation|volume|lits|liver)[-_](\d+)", re.IGNORECASE),
@@ -82,13 +82,11 @@ def _volumes(folder: Path, wanted: str, beside: str) -> dict[str, Path]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give the folder that holds the {', '.join(ENDINGS)} files.")
     files: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
+    for path in without_lits_partners(sorted(folder.iterdir()), wanted=wanted, beside=beside):
         if (name := volume_name(path)) and not path.is_dir() and files.setdefault(name, path) != path:
             raise UserError(f"{files[name]} and {path} are both the case {name}. Keep only one.")
     if not files:
         inner = {path.parent.name for path in folder.glob("*/*") if volume_name(path)}
         remedy = f"Give one of its subfolders: {listed(inner)}." if inner else "Check the path."
         raise UserError(f"{folder} holds no {', '.join(ENDINGS)} file. {remedy}")
-    if any(re.fullmatch(rf"(test-)?{wanted}-\d+", name) for name in files):
-        return {name: path for name, path in files.items() if not re.fullmatch(rf"(test-)?{beside}-\d+", name)}
     return files

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cc3d
 import numpy as np
 
-from nnunet_ext.evaluation.labels import LIVER, TUMOR
+from nnunet_ext.evaluation.labels import LIVER, TUMOR, is_one_of
 from nnunet_ext.evaluation.lesions import label_lesions
 from nnunet_ext.imaging.geometry import bounding_box, reoriented
 from nnunet_ext.imaging.volume import Volume
@@ -45,7 +45,7 @@ def measure(mask: Volume, structures: Mapping[str, frozenset[int]]) -> Findings:
     upright = reoriented(mask, np.eye(4))
     box, spacing = bounding_box(upright.array), upright.spacing
     labels, voxel_ml = np.asfortranarray(upright.array[box]), float(np.prod(spacing)) / 1000
-    masks = {name: np.isin(np.arange(256), list(values))[labels] for name, values in structures.items()}
+    masks = {name: is_one_of(labels, values) for name, values in structures.items()}
     liver, tumor = (np.count_nonzero(masks[name]) * voxel_ml if name in masks else None for name in (LIVER, TUMOR))
     lesions = []
     if tumor:

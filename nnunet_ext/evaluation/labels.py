@@ -1,7 +1,7 @@
 """Which label values make up the liver and the tumour."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +78,16 @@ class Labels:
                 f"The {side} is not a label map with {self}: it holds {shown}. If it is a segmentation, name all its "
                 f"values with --{side}-labels, as in liver=255 or liver=1,tumor=2,other=3+4."
             )
+
+
+def is_one_of(labels: np.ndarray, values: Iterable[int]) -> np.ndarray:
+    """`np.isin` for a uint8 array, as one lookup."""
+    return np.isin(np.arange(256), list(values))[labels]
+
+
+def healthy_liver(structures: Mapping[str, frozenset[int]]) -> frozenset[int]:
+    """The values of the liver without its tumours."""
+    return structures.get(LIVER, frozenset()) - structures.get(TUMOR, frozenset())
 
 
 def structures_in(dataset: Mapping[str, Any]) -> dict[str, frozenset[int]]:

@@ -4,6 +4,7 @@ Arrays are indexed as the file stores them, [i, j, k] with i fastest. Geometry a
 the geometry that nnU-Net sees, also where a NIfTI's two transforms disagree.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,15 @@ def volume_name(path: Path) -> str | None:
     if path.name.startswith("."):
         return None
     return next((path.name[: -len(ending)] for ending in ENDINGS if path.name.lower().endswith(ending)), None)
+
+
+def without_lits_partners(files: list[Path], *, wanted: str, beside: str) -> list[Path]:
+    """LiTS keeps each `volume` beside its `segmentation`. Where there are `wanted` ones, the others are left out."""
+
+    def is_a(kind: str, path: Path) -> bool:
+        return re.fullmatch(rf"(test-)?{kind}-\d+", volume_name(path) or "") is not None
+
+    return [path for path in files if not is_a(beside, path)] if any(is_a(wanted, path) for path in files) else files
 
 
 def read_geometry(path: Path) -> tuple[tuple[int, ...], np.ndarray]:

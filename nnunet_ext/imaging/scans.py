@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nnunet_ext.errors import UserError
-from nnunet_ext.imaging.io import ENDINGS, read_volume, volume_name
+from nnunet_ext.imaging.io import ENDINGS, read_volume, volume_name, without_lits_partners
 from nnunet_ext.imaging.volume import Volume
 
 
@@ -72,8 +72,7 @@ def find_scans(source: Path, *, ignore: Path | None = None) -> tuple[list[Scan],
     if not source.exists():
         raise UserError(f"{source} does not exist. Check -i.")
     files = sorted(source.iterdir()) if source.is_dir() else [source]
-    if any(re.match(r"(test-)?volume-\d", path.name) for path in files):  # LiTS keeps its masks beside its scans
-        files = [path for path in files if not re.match(r"(test-)?segmentation-\d", path.name)]
+    files = without_lits_partners(files, wanted="volume", beside="segmentation")
     scans = [
         Scan(name.removesuffix("_0000") or name, (path,))
         for path in files

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from nnunet_ext.inference.grids import storage_type
 from nnunet_ext.inference.model import Model
+from nnunet_ext.inference.resampling import storage_type
 from nnunet_ext.inference.scores import from_logits
 from nnunet_ext.inference.tiling import Tile, Tiling
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from nnunet_ext.inference.blend import Blend
-from nnunet_ext.inference.grids import slabs
+from nnunet_ext.inference.resampling import slabs
 from nnunet_ext.inference.scores import margins
 
 # What may be expected to change: a fraction of the liver, and a volume of anything else. A 5 mm lesion has 65 mm³.

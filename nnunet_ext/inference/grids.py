@@ -15,27 +15,14 @@ from nnunet_ext.errors import UserError
 from nnunet_ext.imaging.geometry import Box, bounding_box, reoriented
 from nnunet_ext.imaging.volume import Volume
 from nnunet_ext.inference.model import Model
-from nnunet_ext.inference.resampling import NONE, RESAMPLERS, Resampling, along
+from nnunet_ext.inference.resampling import NONE, RESAMPLERS, Resampling, along, slabs, span
 
 # Whether each of nnU-Net's readers turns a scan to RAS.
 READERS = {"SimpleITKIO": False, "NibabelIO": False, "SimpleITKIOWithReorient": True, "NibabelIOWithReorient": True}
 CT = "CTNormalization"
 VOXELWISE_SCHEMES = (CT, "NoNormalization")
 SCHEMES = (*VOXELWISE_SCHEMES, "ZScoreNormalization", "RescaleTo01Normalization")
-SLAB_VOXELS = 1 << 21
 MOST_VOXELS = 1 << 31
-FLOAT32_UP_TO = 1 << 26
-
-
-def storage_type(shape: tuple[int, ...]) -> torch.dtype:
-    """Large volumes are kept in float16, as nnU-Net keeps all of its logits."""
-    return torch.float32 if prod(shape) <= FLOAT32_UP_TO else torch.float16
-
-
-def slabs(shape: tuple[int, ...]) -> Iterator[slice]:
-    """Runs along the first axis that are small enough to stay in a cache."""
-    step = max(SLAB_VOXELS // prod(shape[1:]), 1)
-    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
 
 
 def unsupported(model: Model) -> str | None:
@@ -96,7 +83,7 @@ class Grids:
         shapes, spacings = (self.view.array[self.crop].shape, self.shape), (self.spacing, settings["spacing"])
         return Resampling.of(settings[key], settings[f"{key}_kwargs"], shapes[::step], spacings[::step])  # type: ignore[arg-type]
 
-    def _normalised(self) -> Iterator[tuple[slice, Tensor]]:
+    def _normalised(self) -> Iterator[Tensor]:
         settings, array = self.model.configuration, self.view.array[self.crop]
         name, masked = settings.normalization_schemes[0], settings.use_mask_for_norm[0]
         scheme = getattr(schemes, name)(masked, self.model.plans.foreground_intensity_properties_per_channel["0"])
@@ -105,32 +92,11 @@ class Grids:
             array = scheme.run(array.astype(np.float32), body)
         for part in slabs(array.shape):
             slab = array[part].astype(np.float32, order="C")
-            yield part, torch.from_numpy(scheme.run(slab) if name in VOXELWISE_SCHEMES else slab)
+            yield torch.from_numpy(scheme.run(slab) if name in VOXELWISE_SCHEMES else slab)
 
     def network_input(self, device: torch.device) -> Tensor:
         """The scan cropped, normalised and resampled."""
-        resampling = self._resampling(back=False)
-        first, second, third = (matrix.to(device) for matrix in resampling.matrices)
-        thick, sizes = resampling.thick_axis, self.view.array[self.crop].shape
-        planes = torch.empty(sizes[0], *self.shape[1:], dtype=storage_type(self.shape), device=device)
-        others, ranges = tuple(axis for axis in range(3) if axis != thick), []
-        for part, slab in self._normalised():
-            slab = slab.to(device)
-            planes[part] = along(along(slab, second, 1), third, 2)
-            if resampling.overshoots:
-                ranges.append(torch.stack([slab.amin(others, keepdim=True), slab.amax(others, keepdim=True)]))
-        image = planes.new_empty(self.shape)
-        for part in slabs(self.shape):
-            used = _span(first[part].any(0))
-            image[part] = along(planes[used].float(), first[part, used], 0)
-        if ranges:
-            low, high = torch.cat(ranges, dim=1)
-            if thick != 0:
-                low, high = low.amin(0, keepdim=True), high.amax(0, keepdim=True)
-            if thick is not None:
-                low, high = (along(limit, resampling.matrices[thick], thick) for limit in (low, high))
-            image.clamp_(low.to(image.dtype), high.to(image.dtype))
-        return image
+        return self._resampling(back=False).apply(self._normalised(), device)
 
     def scores_on_the_scan(self, scores: Tensor, *, everywhere: bool) -> Iterator[tuple[Box, Tensor]]:
         """Slabs of resampled scores, each with its place in `view`. By default, only where one could be positive."""
@@ -140,21 +106,15 @@ class Grids:
         if not (everywhere or resampling.overshoots):
             positive = (scores.amax(0) > 0).cpu().numpy().view(np.uint8)
             box = bounding_box(positive)
-            rows = [_span(matrix[:, part].any(1)) for matrix, part in zip(matrices, box, strict=True)]
+            rows = [span(matrix[:, part].any(1)) for matrix, part in zip(matrices, box, strict=True)]
         matrices = [matrix[part] for matrix, part in zip(matrices, rows, strict=True)]
         if not all(map(len, matrices)):
             return
-        columns = [_span(matrix.any(0)) for matrix in matrices]
+        columns = [span(matrix.any(0)) for matrix in matrices]
         corner = [crop.start + part.start for crop, part in zip(self.crop, rows, strict=True)]
         for part in slabs(tuple(map(len, matrices))):
-            used = _span(matrices[0][part].any(0))
+            used = span(matrices[0][part].any(0))
             slab = along(scores[:, used, columns[1], columns[2]].float(), matrices[0][part, used], 0)
             slab = along(along(slab, matrices[2][:, columns[2]], 2), matrices[1][:, columns[1]], 1)
             starts = (corner[0] + part.start, *corner[1:])
             yield tuple(slice(start, start + size) for start, size in zip(starts, slab.shape[1:], strict=True)), slab
-
-
-def _span(flags: Tensor) -> slice:
-    """From the first true flag to the last."""
-    indices = flags.nonzero()
-    return slice(int(indices[0]), int(indices[-1]) + 1) if len(indices) else slice(0, 0)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from nnunet_ext.errors import UserError
-from nnunet_ext.evaluation.labels import LIVER, TUMOR, structures_in
+from nnunet_ext.evaluation.labels import healthy_liver, structures_in
 from nnunet_ext.imaging.geometry import reoriented
 from nnunet_ext.imaging.volume import Volume
 from nnunet_ext.inference.blend import Blend
@@ -73,7 +73,7 @@ class Predictor:
     def _liver_channel(self) -> int | None:
         labels = self.model.labels
         channels = labels.foreground_regions if labels.has_regions else labels.foreground_labels
-        healthy = self.structures.get(LIVER, frozenset()) - self.structures.get(TUMOR, frozenset())
+        healthy = healthy_liver(self.structures)
         return next((index for index, values in enumerate(channels) if healthy.intersection(np.ravel(values))), None)
 
     def _check(self, scan: Volume) -> None:

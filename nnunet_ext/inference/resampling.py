@@ -4,8 +4,9 @@ Each of them is linear and treats the axes separately, so three matrix products 
 device, and for any part of a volume.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,25 @@ SPLINE, TORCH, NONE = "resample_data_or_seg_to_shape", "resample_torch_fornnunet
 RESAMPLERS = (SPLINE, TORCH, NONE)
 ANISOTROPY = 3
 NEGLIGIBLE = 1e-9
+SLAB_VOXELS = 1 << 21
+FLOAT32_UP_TO = 1 << 26
+
+
+def storage_type(shape: tuple[int, ...]) -> torch.dtype:
+    """Large volumes are kept in float16, as nnU-Net keeps all of its logits."""
+    return torch.float32 if prod(shape) <= FLOAT32_UP_TO else torch.float16
+
+
+def slabs(shape: tuple[int, ...]) -> Iterator[slice]:
+    """Runs along the first axis that are small enough to stay in a cache."""
+    step = max(SLAB_VOXELS // prod(shape[1:]), 1)
+    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
+
+
+def span(flags: Tensor) -> slice:
+    """From the first true flag to the last."""
+    indices = flags.nonzero()
+    return slice(int(indices[0]), int(indices[-1]) + 1) if len(indices) else slice(0, 0)
 
 
 def _spline_matrix(old: int, new: int, order: int) -> Tensor:
@@ -85,3 +105,28 @@ class Resampling:
         return cls(
             tuple(matrix(axis, *sizes) for axis, sizes in enumerate(zip(*shapes, strict=True))), thick, order > 1
         )
+
+    def apply(self, source: Iterable[Tensor], device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+        """The volume that `source` gives as float32 slabs along its first axis, resampled."""
+        first, second, third = (matrix.to(device) for matrix in self.matrices)
+        thick, shape = self.thick_axis, tuple(map(len, self.matrices))
+        planes = torch.empty(first.shape[1], *shape[1:], dtype=dtype or storage_type(shape), device=device)
+        others, ranges, done = tuple(axis for axis in range(3) if axis != thick), [], 0
+        for slab in source:
+            slab = slab.to(device)
+            planes[done : done + len(slab)] = along(along(slab, second, 1), third, 2)
+            done += len(slab)
+            if self.overshoots:
+                ranges.append(torch.stack([slab.amin(others, keepdim=True), slab.amax(others, keepdim=True)]))
+        image = planes.new_empty(shape)
+        for part in slabs(shape):
+            used = span(first[part].any(0))
+            image[part] = along(planes[used].float(), first[part, used], 0)
+        if ranges:
+            low, high = torch.cat(ranges, dim=1)
+            if thick != 0:
+                low, high = low.amin(0, keepdim=True), high.amax(0, keepdim=True)
+            if thick is not None:
+                low, high = (along(limit, self.matrices[thick], thick) for limit in (low, high))
+            image.clamp_(low.to(image.dtype), high.to(image.dtype))
+        return image

@@ -7,7 +7,7 @@ from nnunetv2.utilities.ddp_allgather import AllGatherGrad
 from nnunetv2.utilities.label_handling.label_handling import LabelManager
 from torch import Tensor, nn
 
-from nnunet_ext.evaluation.labels import LIVER, TUMOR, structures_in
+from nnunet_ext.evaluation.labels import LIVER, healthy_liver, structures_in
 from nnunet_ext.training.recipe import Loss
 
 SMOOTH = 1e-5
@@ -91,7 +91,7 @@ def build_loss(settings: Loss, labels: LabelManager, *, pool_batch: bool, ddp: b
         groups = torch.eye(labels.num_segmentation_heads)[1:]
         if settings.type == "nested":
             structures = structures_in({"labels": labels.label_dict})
-            for healthy in structures.get(LIVER, frozenset()) - structures.get(TUMOR, frozenset()):
+            for healthy in healthy_liver(structures):
                 groups[healthy - 1, list(structures[LIVER])] = 1
         return DiceAndCrossEntropy(groups, pool_batch=pool_batch, ddp=ddp)
     tversky = settings.type == "tversky"

@@ -8,6 +8,8 @@ import numpy as np
 from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
 from nnunetv2.preprocessing.resampling.resample_torch import resample_torch_fornnunet
 
+from nnunet_ext.errors import UserError
+
 CONFIGURATION = "3d_fullres"
 ENOUGH_MEMORY_GB = 1000.0
 
@@ -54,6 +56,11 @@ class PresetPlanner(ExperimentPlanner):
         if preset.spacing:
             self.overwrite_target_spacing = preset.spacing(np.median(self.dataset_fingerprint["spacings"], axis=0))
         if preset.window:
+            if str(self.dataset_json.get("channel_names", {}).get("0")).lower() != "ct":
+                raise UserError(
+                    f"{preset.plans_name} window Hounsfield units, but channel 0 in {self.raw_dataset_folder}'s "
+                    "dataset.json is not CT. Choose other plans."
+                )
             intensities = self.dataset_fingerprint["foreground_intensity_properties_per_channel"]["0"]
             intensities["percentile_00_5"], intensities["percentile_99_5"] = map(float, preset.window)
 

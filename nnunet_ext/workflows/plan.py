@@ -11,7 +11,7 @@ from typing import Any
 
 from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
 from nnunetv2.experiment_planning.experiment_planners.residual_unets import residual_encoder_unet_planners as resenc
-from nnunetv2.experiment_planning.plan_and_preprocess_api import extract_fingerprint_dataset, preprocess_dataset
+from nnunetv2.experiment_planning.plan_and_preprocess_api import extract_fingerprint_dataset
 from nnunetv2.utilities.crossval_split import generate_crossval_split
 from nnunetv2.utilities.utils import get_identifiers_from_splitted_dataset_folder
 
@@ -21,13 +21,16 @@ from nnunet_ext.paths import dataset_folder, environment, root_folder
 from nnunet_ext.training.names import nearest
 from nnunet_ext.training.preflight import configuration_of
 from nnunet_ext.training.presets import CONFIGURATION, PRESETS, Preset, PresetPlanner
+from nnunet_ext.workflows.preprocess import preprocess
+
+Planner = Callable[[int], Any]
 
 DEFAULT_WORKERS = 4
-PLANNERS: dict[str, Callable[[int], Any]] = {
+STOCK_PLANNERS: dict[str, Planner] = {
     "nnUNetPlans": ExperimentPlanner,
     **{f"nnUNetResEncUNet{size}Plans": getattr(resenc, f"nnUNetPlannerResEnc{size}") for size in ("M", "L", "XL")},
-    **{preset.plans_name: partial(PresetPlanner, preset=preset) for preset in PRESETS.values()},
 }
+PLANNERS = STOCK_PLANNERS | {preset.plans_name: partial(PresetPlanner, preset=preset) for preset in PRESETS.values()}
 
 
 def _plans_file(dataset: int, name: str) -> Path:
@@ -43,37 +46,32 @@ def _cases(dataset: int) -> list[str]:
     return sorted(map(str, names))
 
 
-def _run(
-    dataset: int, name: str, configuration: str, planner: Callable[[int], Any] | None, workers: int | None
-) -> Path:
+def _run(dataset: int, name: str, configuration: str, planner: Planner | None, workers: int | None) -> Path:
     raw, file = dataset_folder("nnUNet_raw", dataset), _plans_file(dataset, name)
     workers = workers or min(os.cpu_count() or 1, DEFAULT_WORKERS)
-    fingerprint = file.with_name("dataset_fingerprint.json")
-    sources = [raw / "dataset.json", *raw.glob("*Tr/*")]
-    stale = not fingerprint.is_file() or fingerprint.stat().st_mtime < max(path.stat().st_mtime for path in sources)
-    bars = sys.stderr.isatty()
+    changed = max(path.stat().st_mtime for path in [raw / "dataset.json", *raw.glob("*Tr/*")])
+    fingerprint, bars = file.with_name("dataset_fingerprint.json"), sys.stderr.isatty()
+    stale = not fingerprint.is_file() or fingerprint.stat().st_mtime < changed
     # nnU-Net prints whole plans, and its planner takes the loader's number of workers as its threads, even 0.
     with redirect_stdout(io.StringIO()), environment(nnUNet_n_proc_DA=str(workers)):
         extract_fingerprint_dataset(dataset, num_processes=workers, clean=stale, verbose=False, show_progress_bar=bars)
         if planner:
             planner(dataset).plan_experiment()
-        # The ResEnc plans use nnUNetPlans' data, which may be there already and in use.
-        if not ("ResEnc" in name and is_prepared(dataset, name, configuration)):
-            preprocess_dataset(dataset, name, [configuration], [workers], show_progress_bar=bars)
+        # The ResEnc plans borrow nnUNetPlans' data, which may be there already and in use.
+        borrowed = not configuration_of(read_json(file), configuration)["data_identifier"].startswith(f"{name}_")
+        if stale or not (borrowed and is_prepared(dataset, name, configuration)):
+            preprocess(dataset, file, configuration, workers, show_progress=bars)
     return file
 
 
 def plan(dataset: int, preset: str | Preset, *, workers: int | None = None) -> Path:
-    """Fingerprint, plan and preprocess a raw dataset with nnU-Net's own code. Returns the plans file."""
-    if isinstance(preset, str):
-        if preset not in PRESETS:
-            raise UserError(f"There is no preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
-        preset = PRESETS[preset]
-    raw = dataset_folder("nnUNet_raw", dataset)
-    channels = read_json(raw / "dataset.json").get("channel_names", {})
-    if preset.window and str(channels.get("0")).lower() != "ct":
-        raise UserError(f"This preset windows Hounsfield units, but channel 0 of {raw / 'dataset.json'} is not CT.")
-    return _run(dataset, preset.plans_name, CONFIGURATION, partial(PresetPlanner, preset=preset), workers)
+    """Fingerprint, plan and preprocess for a preset, or for plans of nnU-Net's own by name. Returns the plans file."""
+    if isinstance(preset, Preset):
+        return _run(dataset, preset.plans_name, CONFIGURATION, partial(PresetPlanner, preset=preset), workers)
+    name = PRESETS[preset].plans_name if preset in PRESETS else preset
+    if name not in PLANNERS:
+        raise UserError(f"There is no preset {preset!r}. Choose one of: {', '.join([*PRESETS, *STOCK_PLANNERS])}.")
+    return _run(dataset, name, CONFIGURATION, PLANNERS[name], workers)
 
 
 def plans_name(dataset: int, name: str) -> str:

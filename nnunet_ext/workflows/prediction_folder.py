@@ -42,7 +42,7 @@ def _fingerprint(files: Iterable[Path]) -> str:
 
 
 class PredictionFolder:
-    """A scan's record in `reports/` is written first and its mask last, so a mask with a record is finished."""
+    """A scan's record in `reports/` is written before its mask, so a mask with a record is one of ours, and whole."""
 
     def __init__(self, folder: Path, predictor: Predictor, *, probabilities: bool, overwrite: bool) -> None:
         self.folder, self.reports, self.predictor = folder, folder / "reports", predictor
@@ -98,7 +98,8 @@ class PredictionFolder:
         if record["source"] != _fingerprint(scan.files) or record["settings"] != self.settings:
             other = "another scan of this name" if record["settings"] == self.settings else "other weights or options"
             raise UserError(f"{mask} comes from {other}. Choose another -o, or add --overwrite.")
-        return not self.probabilities or (self.folder / f"{scan.name}.npz").is_file()
+        extras = [".npz"] * self.probabilities + [".seg.dcm"] * scan.is_dicom
+        return all((self.folder / f"{scan.name}{ending}").is_file() for ending in extras)
 
     def write(self, scan: Scan, stored_affine: np.ndarray, image: Volume, found: Prediction, notes: list[str]) -> None:
         """`image` and the prediction have the scan's true geometry. The mask's file gets the scan's own header."""
@@ -106,8 +107,6 @@ class PredictionFolder:
         extras = {ending: self.folder / f"{scan.name}{ending}" for ending in (".npz", ".pkl", ".seg.dcm")}
         for stale in (path, *extras.values()):
             stale.unlink(missing_ok=True)
-        if scan.is_dicom:
-            self._write_segmentation(scan, found.mask, extras[".seg.dcm"], notes)
         with atomic_path(self.reports / f"{scan.name}.png") as partial:
             tumor = structures.get(TUMOR, frozenset())
             draw_outlines(image, found.mask, tumor, is_ct=self.predictor.needs_ct).save(partial, compress_level=1)
@@ -126,8 +125,10 @@ class PredictionFolder:
                 with atomic_path(extras[".pkl"]) as pickled, atomic_path(extras[".npz"]) as zipped:
                     pickled.write_bytes(pickle.dumps(properties))
                     np.savez_compressed(zipped, probabilities=found.probabilities)
+        if scan.is_dicom:
+            self._write_segmentation(scan, found.mask, extras[".seg.dcm"])
 
-    def _write_segmentation(self, scan: Scan, mask: Volume, path: Path, notes: list[str]) -> None:
+    def _write_segmentation(self, scan: Scan, mask: Volume, path: Path) -> None:
         from nnunet_ext.imaging.dicom_seg import write_segmentation  # highdicom is slow to import
 
         labels, structures = self.predictor.model.labels, self.predictor.structures
@@ -140,7 +141,7 @@ class PredictionFolder:
         try:
             write_segmentation(mask, scan.files, segments, path)
         except UserError as error:
-            notes.append(str(error))
+            raise UserError(f"{error} Its mask and report are written.") from error
 
     def summarise(self) -> None:
         """The tables and the page, of every finished scan in the folder."""

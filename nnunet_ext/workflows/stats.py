@@ -10,7 +10,7 @@ import numpy as np
 from dataset_conversion.parallel import for_each_case
 from dataset_conversion.problems import Problems
 from nnunet_ext.errors import UserError
-from nnunet_ext.evaluation.labels import TUMOR
+from nnunet_ext.evaluation.labels import TUMOR, is_one_of
 from nnunet_ext.evaluation.lesions import CONNECTIVITIES, MIN_LESION_VOXELS, SIZE_CLASSES, label_lesions, size_class
 from nnunet_ext.evaluation.sources import find_reference
 from nnunet_ext.imaging.geometry import bounding_box, reoriented
@@ -116,7 +116,7 @@ def dataset_stats(
 def _measure(name: str, path: Path, *, tumor: list[int], connectivity: int, min_voxels: int) -> CaseStats:
     labels = read_labels(path)
     slices = labels.array[bounding_box(labels.array)].T
-    is_tumor = np.isin(np.arange(256), tumor)[slices]
+    is_tumor = is_one_of(slices, tumor)
     voxels = label_lesions(is_tumor[bounding_box(is_tumor.view(np.uint8))], connectivity)[1]
     counted = sorted(voxels[voxels >= min_voxels].tolist(), reverse=True)
     upright = reoriented(labels, np.eye(4))

@@ -13,7 +13,10 @@ from nnunet_ext.acceleration.spectral import spectral_conv3d
 from nnunet_ext.networks import DAUNet, RMCNet
 from nnunet_ext.networks.cbam import CBAM
 
-STOCK_LAYERS = {"norm_op": nn.InstanceNorm3d, "norm_op_kwargs": {"affine": True}, "nonlin": nn.LeakyReLU}
+STOCK_LAYERS = {
+    **{"norm_op": nn.InstanceNorm3d, "norm_op_kwargs": {"affine": True}},
+    **{"nonlin": nn.LeakyReLU, "nonlin_kwargs": {"inplace": True}},
+}
 NETWORKS = {
     "unet": lambda: PlainConvUNet(1, 3, [8, 16, 32], nn.Conv3d, 3, [1, 2, 2], 2, 3, 2, True, **STOCK_LAYERS),
     "daunet": lambda: DAUNet(input_channels=1, num_classes=3, features_per_stage=(8, 16, 32), strides=(1, 2, 2)),

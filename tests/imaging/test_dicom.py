@@ -1,4 +1,6 @@
+import gdcm
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 from downloads import dicom_series, phantom, refusal, write
@@ -27,6 +29,25 @@ def test_any_order_orientation_and_rescaling_agree_with_simpleitk(order, seed, s
 
 
 SERIES = dicom_series(IMAGE)
+
+
+@pytest.mark.parametrize("syntax", ["JPEGLosslessProcess14_1", "JPEGLSLossless", "JPEG2000Lossless", "RLELossless"])
+def test_compressed_slices_give_the_same_volume(syntax, tmp_path):
+    paths = sorted(write(tmp_path, SERIES).iterdir())
+    for path in paths:
+        reader, change, writer = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax(), gdcm.ImageWriter()
+        reader.SetFileName(str(path))
+        assert reader.Read()
+        change.SetTransferSyntax(gdcm.TransferSyntax(getattr(gdcm.TransferSyntax, syntax)))
+        change.SetInput(reader.GetImage())
+        assert change.Change()
+        writer.SetFileName(str(path))
+        writer.SetFile(reader.GetFile())
+        writer.SetImage(change.GetOutput())
+        assert writer.Write()
+        assert pydicom.dcmread(path).file_meta.TransferSyntaxUID.is_compressed
+    files = [(path.name, path.read_bytes()) for path in paths]
+    np.testing.assert_array_equal(read_series(files, "scan").array, IMAGE)
 
 
 @pytest.mark.parametrize(

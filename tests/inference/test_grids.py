@@ -9,7 +9,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 
 from nnunet_ext.imaging.io import read_volume, write_volume
 from nnunet_ext.imaging.volume import Volume
-from nnunet_ext.inference import grids as module
+from nnunet_ext.inference import resampling as module
 from nnunet_ext.inference.grids import READERS, Grids
 from nnunet_ext.inference.scores import from_logits, to_labels
 

@@ -38,3 +38,10 @@ def test_presets_are_ordinary_plans(lab, monkeypatch, preset, name, spacing, pat
 def test_mistakes(lab, dataset, preset, message):
     with pytest.raises(UserError, match=message):
         plan(dataset, preset)
+
+
+def test_a_window_in_hounsfield_units_is_refused_for_mri(lab):
+    file = lab.raw / "dataset.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"channel_names": {"0": "T1"}}))
+    with pytest.raises(UserError, match="is not CT"):
+        PresetPlanner(1, PRESETS["rmcnet-paper"])

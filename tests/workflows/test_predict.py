@@ -89,6 +89,13 @@ def test_a_messy_dicom_folder_gives_masks_and_segs_that_agree(predictor, source,
     assert predict(source, source / "out", predictor).skipped.keys() == outcome.predicted.keys()
 
 
+def test_a_series_that_allows_no_seg_keeps_its_mask_and_fails_each_time(predictor, source, tmp_path):
+    write(source, dicom_series(LPS, (8, 8, 8)))  # it belongs to no study
+    for _ in range(2):
+        assert "No DICOM SEG" in predict(source, tmp_path / "out", predictor).failed["in"]
+        assert read_labels(tmp_path / "out/in.nii.gz").array.any()
+
+
 @pytest.mark.parametrize("length", [0, 200, 400, -10])
 def test_a_series_whose_last_slice_is_cut_is_refused(predictor, source, tmp_path, length):
     files = series(2)

@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
+from nnunet_ext.evaluation.labels import is_one_of
 from nnunet_ext.imaging.geometry import bounding_box, reoriented
 from nnunet_ext.imaging.volume import Volume
 
@@ -35,8 +36,8 @@ def _panel(plane: np.ndarray, regions: dict[tuple, np.ndarray], spacing: np.ndar
 def draw_outlines(scan: Volume, mask: Volume, tumor: frozenset[int], *, is_ct: bool) -> Image.Image:
     """The slices with most tumour, or else with most of any label. The two volumes share a grid."""
     seen, labels = reoriented(scan, RADIOLOGICAL), reoriented(mask, RADIOLOGICAL).array
-    box, is_tumor = bounding_box(labels), np.isin(np.arange(256), list(tumor))
-    shown = is_tumor[labels[box]]
+    box = bounding_box(labels)
+    shown = is_one_of(labels[box], tumor)
     shown = shown if shown.any() else labels[box] > 0
     picture = Image.new("RGB", (2 * _PIXELS, _PIXELS))
     for place, (axis, kept) in enumerate([(2, (0, 1)), (1, (0, 2))]):
@@ -45,7 +46,7 @@ def draw_outlines(scan: Volume, mask: Volume, tumor: frozenset[int], *, is_ct: b
             np.moveaxis(array, axis, 0)[index][:, :: 1 if axis == 2 else -1] for array in (seen.array, labels)
         )
         grey = np.interp(grey, WINDOW_HU if is_ct else np.percentile(grey, (1, 99)), (0, 255))
-        regions = {LIVER_COLOR: drawn > 0, TUMOR_COLOR: is_tumor[drawn]}
+        regions = {LIVER_COLOR: drawn > 0, TUMOR_COLOR: is_one_of(drawn, tumor)}
         picture.paste(_panel(grey, regions, np.take(seen.spacing, kept)), (place * _PIXELS, 0))
     ImageDraw.Draw(picture).text((6, _PIXELS - 16), "For research use only", "white")
     return picture

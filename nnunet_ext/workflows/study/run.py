@@ -39,8 +39,8 @@ def _unprepared(layout: Layout) -> list[str]:
     return [plans for plans in used if not is_prepared(study.dataset, plans, study.configuration)]
 
 
-def _overview(layout: Layout, device: str) -> str:
-    rows = [("plan", plans) for plans in _unprepared(layout)]
+def _overview(layout: Layout, unprepared: list[str], device: str) -> str:
+    rows = [("plan", plans) for plans in unprepared]
     jobs = [job for model in layout.models for job in layout.trainings(model)]
     jobs += [layout.prediction(model, test) for test in layout.tests for model in layout.models]
     rows += [(job.state(), job.name) for job in jobs] + [("compare", str(layout.output / "report.html"))]
@@ -99,11 +99,12 @@ def run_study(study: Study, *, dry_run: bool = False, announce: Announce = lambd
     register()
     layout, outcome = lay_out(study), Outcome()
     device = choose_device(study.device).type if study.slurm is None else study.device or "cuda"
-    announce(_overview(layout, device))
+    unprepared = _unprepared(layout)
+    announce(_overview(layout, unprepared, device))
     if dry_run:
         return outcome
     layout.output.mkdir(parents=True, exist_ok=True)
-    for plans in _unprepared(layout):
+    for plans in unprepared:
         announce(f"Planning and preprocessing {plans}")
         prepare(study.dataset, plans, study.configuration)
     prepared = dataset_folder("nnUNet_preprocessed", study.dataset)
