@@ -7,6 +7,7 @@ import numpy as np
 from batchgeneratorsv2.transforms.base.basic_transform import BasicTransform
 from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
+from batchgeneratorsv2.transforms.utils.pseudo2d import Convert2DTo3DTransform
 from batchgeneratorsv2.transforms.utils.random import RandomTransform
 from torch import Tensor
 
@@ -33,6 +34,13 @@ class QuarterTurn(BasicTransform):
         """The patch, widened to a square in the plane."""
         side = max(patch[axis - 1] for axis in self.plane)
         return [side if axis in self.plane else size for axis, size in enumerate(patch, start=1)]
+
+
+def after_the_geometry(transforms: ComposeTransforms, addition: BasicTransform) -> ComposeTransforms:
+    """With `addition` where a patch has its final shape, but not yet its changes of intensity."""
+    steps = transforms.transforms
+    last = max(index for index, step in enumerate(steps) if isinstance(step, SpatialTransform | Convert2DTo3DTransform))
+    return ComposeTransforms([*steps[: last + 1], addition, *steps[last + 1 :]])
 
 
 def select_transforms(

@@ -60,6 +60,7 @@ class DAUNetNetwork(Section):
     type: Literal["daunet"]
     widths: Widths | Literal["plans"] = "plans"
     width_factor: Annotated[float, Field(gt=0, le=8)] = 1.0
+    first_width: Annotated[int, Field(gt=0, le=4096)] | None = None
     downsample: Literal["stride", "pool"] = "stride"
     activation: Literal["plans", "prelu"] = "plans"
     residual: bool = True
@@ -102,7 +103,7 @@ class Loss(Section):
 class Optimizer(Section):
     """`sgd` has nnU-Net's Nesterov momentum of 0.99. `warmup` is a fraction of the budget."""
 
-    type: Literal["sgd", "adam", "adamw"] = "sgd"
+    type: Literal["sgd", "adam", "adamw", "muon"] = "sgd"
     learning_rate: PositiveFloat = 0.01
     weight_decay: NonNegativeFloat = 3e-5
     schedule: Literal["poly", "constant"] = "poly"
@@ -115,6 +116,7 @@ class Augmentation(Section):
 
     type: Literal["nnunet", "spatial", "rot90", "none"] = "nnunet"
     mirror: bool = True
+    synthetic_lesions: Fraction = 0.0
 
 
 class Sampling(Section):

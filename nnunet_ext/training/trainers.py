@@ -7,16 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
+from batchgeneratorsv2.transforms.utils.random import RandomTransform
 from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 from torch import nn
 
 from nnunet_ext.acceleration.hardware import has_compiler
 from nnunet_ext.errors import UserError
-from nnunet_ext.evaluation.labels import TUMOR, structures_in
+from nnunet_ext.evaluation.labels import TUMOR, healthy_liver, structures_in
 from nnunet_ext.training import preflight
 from nnunet_ext.training.architecture import build_network, fit_architecture
-from nnunet_ext.training.augmentation import select_transforms
+from nnunet_ext.training.augmentation import after_the_geometry, select_transforms
 from nnunet_ext.training.budget import Budget
 from nnunet_ext.training.budgeted import BudgetedTrainer
 from nnunet_ext.training.checkpoints import bare_network
@@ -24,10 +25,12 @@ from nnunet_ext.training.device_transforms import AugmentedOnDevice, on_device
 from nnunet_ext.training.loading import in_workers, loading_in_process
 from nnunet_ext.training.losses import build_loss
 from nnunet_ext.training.model_folder import ModelRecord, earlier_plans, model_folder
+from nnunet_ext.training.muon import Muon
 from nnunet_ext.training.preflight import refusing
 from nnunet_ext.training.recipe_files import load_recipe
 from nnunet_ext.training.sampling import CACHE_BYTES, PatchLoader
 from nnunet_ext.training.schedule import BudgetSchedule
+from nnunet_ext.training.synthetic_lesions import SyntheticLesions
 
 MINUTES_THAT_REPAY_COMPILING = 120
 VOXELS_THAT_REPAY_COMPILING = 1e10
@@ -131,6 +134,8 @@ class RecipeTrainer(BudgetedTrainer):
         settings = self.recipe.optimizer
         if settings.type == "sgd":
             optimizer, _ = super().configure_optimizers()
+        elif settings.type == "muon":
+            optimizer = Muon(self.network.parameters(), self.initial_lr, self.weight_decay)
         else:
             adam = torch.optim.Adam if settings.type == "adam" else torch.optim.AdamW
             optimizer = adam(self.network.parameters(), self.initial_lr, weight_decay=self.weight_decay)
@@ -178,6 +183,7 @@ class RecipeTrainer(BudgetedTrainer):
             train.patch_size[-len(patch) :],
             slice_axis if len(patch) == 3 else None,
         )
+        transforms = self._with_synthetic_lesions(transforms)
 
         def loader(stock: Any, size: list[int], transforms: Any, **changes: Any) -> PatchLoader:
             return PatchLoader(
@@ -204,6 +210,20 @@ class RecipeTrainer(BudgetedTrainer):
         pin = self.device.type == "cuda"
         train, val = in_workers(train, workers, pin_memory=pin), in_workers(val, ceil(workers / 2), pin_memory=pin)
         return AugmentedOnDevice(train, transforms, self.device) if late else train, val
+
+    def _with_synthetic_lesions(self, transforms: ComposeTransforms) -> ComposeTransforms:
+        share, settings = self.recipe.augmentation.synthetic_lesions, self.configuration_manager
+        if not share:
+            return transforms
+        structures = structures_in(self.dataset_json)
+        livers, tumors = healthy_liver(structures), structures.get(TUMOR, frozenset())
+        is_ct_volume = settings.normalization_schemes == ["CTNormalization"] and len(settings.patch_size) == 3
+        if not (is_ct_volume and len(livers) == len(tumors) == 1):
+            self.print_to_log_file("No synthetic lesions: they need 3D CT alone, with one liver and one tumour label.")
+            return transforms
+        intensities = self.plans_manager.foreground_intensity_properties_per_channel["0"]
+        painter = SyntheticLesions(min(livers), min(tumors), settings.spacing, intensities)
+        return after_the_geometry(transforms, RandomTransform(painter, share))
 
     def _augments_on_device(self) -> bool:
         """Whether loaders only crop. No GPU has timed this, so it must be asked for. The cascade's needs NumPy."""
