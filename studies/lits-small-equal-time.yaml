@@ -3,4 +3,4 @@ title: Twenty minutes each
 dataset: 3
 plans: cpu
 budget: 20min
-trainers: [nnUNetTrainer, DAUNetTrainer, RMCNetTrainer]
+trainers: [nnUNetTrainer, FastUNetTrainer, DAUNetTrainer, RMCNetTrainer]

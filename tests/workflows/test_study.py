@@ -43,11 +43,16 @@ def ran(monkeypatch):
     return names
 
 
-def test_a_study_with_seeds_a_test_set_and_a_failure(lab, ran):
+def external_cases(lab):
     for kind in ("images", "labels"):
         (lab.root / "test" / kind).mkdir(parents=True)
         for path in sorted((lab.raw / f"{kind}Tr").iterdir())[:2]:
             shutil.copy(path, lab.root / "test" / kind / path.name.replace("lits", "new"))
+    return {kind: lab.root / "test" / kind for kind in ("images", "labels")}
+
+
+def test_a_study_with_seeds_a_test_set_and_a_failure(lab, ran):
+    external_cases(lab)
     lab.recipe("FastUNetTrainer_broken", "network: {type: class, name: torch.nn.Linear}")
     lab.run("nnUNetTrainer_2steps_seed1", 1)  # a fold that is not the study's
     text = (
@@ -167,6 +172,29 @@ def test_each_shipped_study_passes_the_checks(lab, file):
     run_study(study, dry_run=True, announce=lines.append)
     assert lines[0].count("  train  ") == len(study.trainers) * len(study.folds) * len(study.seeds)
     assert not (lab.root / "out").exists()
+
+
+@pytest.mark.parametrize("file", [path for path in SHIPPED if "small" not in path.name], ids=lambda path: path.stem)
+def test_each_full_study_runs_to_its_report_at_one_step(lab, ran, file):
+    stages = {
+        "n_stages": 4,
+        "features_per_stage": [8] * 4,
+        "kernel_sizes": [3] * 4,
+        "strides": [[1] * 3] + [[2] * 3] * 3,
+    }
+    lab.edit_configuration(stages | {"n_conv_per_stage": 1, "n_conv_per_stage_decoder": 1}, patch_size=[32, 32, 32])
+    shutil.copy(lab.prepared / "tinyPlans.json", lab.prepared / "otherPlans.json")
+    lab.edit("otherPlans.json", lambda plans: plans.update(plans_name="otherPlans"))
+    shipped = load_study(file)
+    trainers = [entry.model_dump() | {"plans": entry.plans and "otherPlans"} for entry in shipped.trainers]
+    changes = {"dataset": 1, "plans": "tinyPlans", "budget": "1steps", "folds": shipped.folds[:2], "trainers": trainers}
+    tests = [external_cases(lab)] if shipped.test else []
+    outcome = run_study(load_study(file, **changes, test=tests, output=lab.root / "out"))
+    assert not outcome.failed
+    assert len(ran) == len(trainers) * (len(changes["folds"]) + len(tests))
+    page = (lab.root / "out/report.html").read_text()
+    assert all((entry.name or entry.trainer) in page for entry in shipped.trainers)
+    shutil.rmtree(lab.root / "results")  # the baselines' checkpoints take gigabytes
 
 
 @pytest.mark.skipif(not os.environ.get("NNUNET_EXT_TEST_SLURM"), reason="NNUNET_EXT_TEST_SLURM is not set")
