@@ -19,13 +19,12 @@ EXTERNAL = "nnunet_ext.networks.external.ExternalNetwork"
 
 
 def _daunet(network: DAUNetNetwork, planned: dict[str, Any]) -> dict[str, Any]:
-    arguments = network.model_dump(exclude={"type", "widths", "width_factor", "first_width", "activation"})
+    arguments = network.model_dump(exclude={"type", "widths", "width_factor", "activation"})
     if network.widths == "plans":
         arguments |= {key: planned[key] for key in ("features_per_stage", "kernel_sizes", "strides")}
     else:
         arguments |= {"features_per_stage": network.widths, "strides": [1] + [2] * (len(network.widths) - 1)}
-    first, *others = (ceil(width * network.width_factor) for width in arguments["features_per_stage"])
-    arguments["features_per_stage"] = [network.first_width or first, *others]
+    arguments["features_per_stage"] = [ceil(width * network.width_factor) for width in arguments["features_per_stage"]]
     if network.activation == "plans":
         arguments |= {key: planned[key] for key in ("norm_op", "norm_op_kwargs", "nonlin", "nonlin_kwargs")}
     return arguments

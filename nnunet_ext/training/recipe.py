@@ -60,7 +60,6 @@ class DAUNetNetwork(Section):
     type: Literal["daunet"]
     widths: Widths | Literal["plans"] = "plans"
     width_factor: Annotated[float, Field(gt=0, le=8)] = 1.0
-    first_width: Annotated[int, Field(gt=0, le=4096)] | None = None
     downsample: Literal["stride", "pool"] = "stride"
     activation: Literal["plans", "prelu"] = "plans"
     residual: bool = True

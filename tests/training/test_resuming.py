@@ -56,6 +56,12 @@ def test_a_resumed_run_equals_an_unbroken_one(lab, name, at, how):
     assert_same_run(lab.train(name, resume=True).output_folder, twin)
 
 
+def test_muon_and_synthetic_lesions_resume_too(lab):
+    twin = unbroken_twin(lab, name := "LiverTrainer_8steps_seed1")
+    stop_at(lab.trainer(name), 5)
+    assert_same_run(lab.train(name, resume=True).output_folder, twin)
+
+
 def test_another_seed_gives_another_run(lab):
     assert not same_weights(*(checkpoint(lab.train(f"DAUNetTrainer_1steps_seed{n}").output_folder) for n in (1, 2)))
 
