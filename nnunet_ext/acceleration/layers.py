@@ -75,8 +75,8 @@ def _normalised(
     repeat = rows.shape[2] // x.shape[1]
     weight, bias = norm.weight.repeat(repeat), norm.bias.repeat(repeat)
     for part, out, *moments in zip(rows, targets, mean.repeat(1, repeat), variance.repeat(1, repeat), strict=True):
-        outputs = (out, mean.new_empty(0), mean.new_empty(0))
-        torch.native_batch_norm(part, weight, bias, *moments, False, 0.0, norm.eps, out=outputs)  # type: ignore[call-arg]
+        unused = {"save_mean": mean.new_empty(0), "save_invstd": mean.new_empty(0)}
+        torch.ops.aten.native_batch_norm.out(part, weight, bias, *moments, False, 0.0, norm.eps, out=out, **unused)
     return result, mean, (variance + norm.eps).rsqrt()
 
 
