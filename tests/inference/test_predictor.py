@@ -12,7 +12,7 @@ from nnunet_ext.imaging.geometry import reoriented
 from nnunet_ext.imaging.io import read_labels, read_volume
 from nnunet_ext.imaging.phantom import make_phantom
 from nnunet_ext.imaging.volume import Volume
-from nnunet_ext.inference import grids
+from nnunet_ext.inference import resampling
 from nnunet_ext.inference.predictor import Predictor
 
 SCAN, TRUTH = make_phantom(9, spacing=8)
@@ -25,7 +25,7 @@ def dice(first, second):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("exact", "half"), [(True, False), (False, False), (True, True)])
 def test_two_folds_with_mirroring_agree_with_nnunets_predictor(lab, model_folder, monkeypatch, device, exact, half):
-    monkeypatch.setattr(grids, "FLOAT32_UP_TO", 0 if half else grids.FLOAT32_UP_TO)
+    monkeypatch.setattr(resampling, "FLOAT32_UP_TO", 0 if half else resampling.FLOAT32_UP_TO)
     (lab.root / "in").mkdir()
     scan = shutil.copy(lab.images()[0], lab.root / "in")
     lab.predict(model_folder, lab.root / "in", lab.root / "stock", folds=(0, 1))
@@ -48,7 +48,7 @@ def test_any_orientation_gives_the_same_mask(model_folder):
 
 @pytest.mark.parametrize("half", [False, True])
 def test_very_large_logits_give_no_infinity(model_folder, monkeypatch, half):
-    monkeypatch.setattr(grids, "FLOAT32_UP_TO", 0 if half else grids.FLOAT32_UP_TO)
+    monkeypatch.setattr(resampling, "FLOAT32_UP_TO", 0 if half else resampling.FLOAT32_UP_TO)
     predictor = Predictor(model_folder, [0], exact=True)
     expected = predictor.predict(SCAN).mask.array
     with torch.no_grad():
