@@ -1,5 +1,5 @@
 # Needs: nnunet-ext convert lits LITS_SMALL -d 3 --val-cases 7,9,11,30,40,41,48
-# On the two cores of results/README.md, vanilla takes 30 minutes for 260 steps.
+# On the two cores of results/training.md, vanilla takes 30 minutes for 260 steps.
 title: LiverTrainer against vanilla nnU-Net
 dataset: 3
 plans: cpu
