@@ -38,10 +38,10 @@ class SyntheticLesions(BasicTransform):
         self.darkest = (intensities["percentile_00_5"] - intensities["mean"]) / self.unit_hu
 
     def apply(self, sample: dict[str, Tensor], **_: Any) -> dict[str, Tensor]:
-        image, labels = sample["image"].clone(), sample["segmentation"].clone()
-        healthy = (labels[0] == self.liver).nonzero()
+        healthy = (sample["segmentation"][0] == self.liver).nonzero()
         if len(healthy) * self.spacing.prod() < SMALLEST_LIVER_MM3:
             return sample
+        image, labels = sample["image"].clone(), sample["segmentation"].clone()
         spread, mean = torch.std_mean(image[0][healthy.unbind(1)])
         contrast = np.random.uniform(*CONTRAST_HU) / self.unit_hu
         for index in np.random.randint(len(healthy), size=np.random.randint(1, MOST_LESIONS + 1)):

@@ -33,6 +33,10 @@ STOCK_PLANNERS: dict[str, Planner] = {
 PLANNERS = STOCK_PLANNERS | {preset.plans_name: partial(PresetPlanner, preset=preset) for preset in PRESETS.values()}
 
 
+def _full_name(name: str) -> str:
+    return PRESETS[name].plans_name if name in PRESETS else name
+
+
 def _plans_file(dataset: int, name: str) -> Path:
     return root_folder("nnUNet_preprocessed") / dataset_folder("nnUNet_raw", dataset).name / f"{name}.json"
 
@@ -68,7 +72,7 @@ def plan(dataset: int, preset: str | Preset, *, workers: int | None = None) -> P
     """Fingerprint, plan and preprocess for a preset, or for plans of nnU-Net's own by name. Returns the plans file."""
     if isinstance(preset, Preset):
         return _run(dataset, preset.plans_name, CONFIGURATION, partial(PresetPlanner, preset=preset), workers)
-    name = PRESETS[preset].plans_name if preset in PRESETS else preset
+    name = _full_name(preset)
     if name not in PLANNERS:
         raise UserError(f"There is no preset {preset!r}. Choose one of: {', '.join([*PRESETS, *STOCK_PLANNERS])}.")
     return _run(dataset, name, CONFIGURATION, PLANNERS[name], workers)
@@ -76,7 +80,7 @@ def plan(dataset: int, preset: str | Preset, *, workers: int | None = None) -> P
 
 def plans_name(dataset: int, name: str) -> str:
     """The name of plans that exist or can be made, from that name or their preset's."""
-    name = PRESETS[name].plans_name if name in PRESETS else name
+    name = _full_name(name)
     if name not in PLANNERS and not _plans_file(dataset, name).is_file():
         raise UserError(f"There are no plans {name}. Did you mean {nearest(name, PLANNERS)}? Make any others first.")
     return name
