@@ -4,16 +4,18 @@ Most of batchgeneratorsv2's transforms already run anywhere. Those that do not a
 random draws and give the same result.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
 from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from batchgeneratorsv2.transforms.base.basic_transform import BasicTransform, ImageOnlyTransform
 from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransform, _build_kernel
 from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
+from batchgeneratorsv2.transforms.utils.pseudo2d import Convert3DTo2DTransform
 from batchgeneratorsv2.transforms.utils.random import RandomTransform
 from batchgeneratorsv2.transforms.utils.seg_to_regions import ConvertSegmentationToRegionsTransform
 from torch import Tensor
@@ -44,8 +46,24 @@ class RotateAndScale(BasicTransform):
         self.patch, self.draws = list(stock.patch_size), copy(stock)
         self.draws.patch_size = [1] * len(self.patch)  # so that it builds no grid of its own
 
+    def draw(self) -> np.ndarray | None:
+        """The matrix from a patch's voxels to its source's, or None for a plain central crop."""
+        return self.draws.get_parameters(image=torch.empty(1, *self.draws.patch_size))["affine"]
+
+    def needed(self, box: list[list[int]], affine: np.ndarray | None) -> list[list[int]]:
+        """The middle of the source `box` that gives the same patch as all of it. Leading axes are left whole."""
+        whole, patch = len(box) - len(self.patch), np.array(self.patch)
+        starts, stops = np.array(box[whole:]).T
+        if affine is None:
+            starts = starts + (stops - starts) // 2 - patch // 2
+            stops = starts + patch
+        else:
+            spare = np.maximum((stops - starts - 1 - np.abs(affine) @ (patch - 1)) // 2 - 1, 0).astype(int)
+            starts, stops = starts + spare, stops - spare
+        return box[:whole] + np.stack([starts, stops], axis=1).tolist()
+
     def get_parameters(self, **sample: Any) -> dict[str, Any]:
-        return {"affine": self.draws.get_parameters(**sample)["affine"]}
+        return {"affine": sample["affine"] if "affine" in sample else self.draw()}
 
     def apply(self, sample: dict[str, Tensor], **params: Any) -> dict[str, Tensor]:
         image, labels, patch = sample["image"], sample["segmentation"], self.patch
@@ -119,16 +137,30 @@ def on_device(stock: ComposeTransforms, device: torch.device) -> ComposeTransfor
     return ComposeTransforms([replaced(transform) for transform in stock.transforms])
 
 
+def opening_geometry(transforms: ComposeTransforms) -> RotateAndScale | None:
+    """The rotation and scaling, if nothing comes before it. A loader can then draw it, and read only what it needs."""
+    first = next((step for step in transforms.transforms if not isinstance(step, Convert3DTo2DTransform)), None)
+    return first if isinstance(first, RotateAndScale) else None
+
+
+def augmented(crops: Iterable[dict[str, Any]], transforms: ComposeTransforms) -> dict[str, Any]:
+    """One batch, as a trainer takes it."""
+    with torch.no_grad():
+        samples = [transforms(**crop) for crop in crops]
+    images, targets = default_collate([(sample["image"], sample["segmentation"]) for sample in samples])
+    return {"data": images, "target": targets}
+
+
 class AugmentedOnDevice(Iterator[dict[str, Any]]):
-    """Batches of bare crops from `source`, moved to `device` and transformed there."""
+    """Batches of bare `crops` from `source`, moved to `device` and transformed there."""
 
     def __init__(self, source: Iterator[dict[str, Any]], transforms: ComposeTransforms, device: torch.device) -> None:
         self.source, self.transforms, self.device = source, on_device(transforms, device), device
 
-    @torch.no_grad()
     def __next__(self) -> dict[str, Any]:
         batch = next(self.source)
-        images, labels = (batch[key].to(self.device, non_blocking=True) for key in ("data", "target"))
-        pairs = zip(images, labels, strict=True)
-        samples = default_collate([self.transforms(image=image, segmentation=mask) for image, mask in pairs])
-        return batch | {"data": samples["image"], "target": samples["segmentation"]}
+        crops = [
+            crop | {key: crop[key].to(self.device, non_blocking=True) for key in ("image", "segmentation")}
+            for crop in batch.pop("crops")
+        ]
+        return batch | augmented(crops, self.transforms)

@@ -9,9 +9,9 @@ import torch
 from acvl_utils.cropping_and_padding.bounding_boxes import crop_and_pad_nd
 from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
 from scipy.ndimage import find_objects
-from torch import Tensor
 
 from nnunet_ext.evaluation.lesions import label_lesions
+from nnunet_ext.training.device_transforms import augmented, opening_geometry
 from nnunet_ext.training.recipe import Sampling
 
 Box = list[tuple[int, int]]
@@ -53,6 +53,7 @@ class PatchLoader(nnUNetDataLoader):
         liver_slices: each case's liver extent along `slice_axis`, as the converters record it. For a case without
             one, the extent of its labels serves.
         lesion_labels: the label values that `by_lesion` sampling counts as lesions.
+        only_crop: leave the transforms to `AugmentedOnDevice`.
     """
 
     def __init__(
@@ -63,11 +64,13 @@ class PatchLoader(nnUNetDataLoader):
         liver_slices: Mapping[str, Sequence[float]],
         lesion_labels: frozenset[int] = frozenset(),
         cache_bytes: int = 0,
+        only_crop: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(*arguments, **options)
         self.sampling, self.slice_axis, self.liver_slices = sampling, slice_axis, liver_slices
         self.lesion_labels, self.cache_bytes = lesion_labels, cache_bytes
+        self.only_crop, self.geometry = only_crop, opening_geometry(self.transforms)
         self.batches_drawn = 0
         self.order_seed = int(np.random.randint(2**31))
         self._cases: dict[str, tuple] = {}
@@ -127,13 +130,16 @@ class PatchLoader(nnUNetDataLoader):
                 moved[axis] = min(max(corner[axis], first), last) if keep_place else np.random.randint(first, last + 1)
         return moved
 
-    def _sample(self, name: str, *, foreground: bool) -> tuple[Tensor, Tensor | list[Tensor]]:
+    def _crop(self, name: str, *, foreground: bool) -> dict[str, Any]:
         data, labels, previous, properties = self._case(name)
         shape = data.shape[1:]
         corner, _ = self.get_bbox(shape, foreground, self._locations(name, labels, properties["class_locations"]))
         region = self._region(name, data, labels, properties)
         corner = self._confined(corner, region, shape, keep_place=foreground or self.has_ignore)
-        box = [[start, start + size] for start, size in zip(corner, self.patch_size, strict=True)]
+        box, drawn = [[start, start + size] for start, size in zip(corner, self.patch_size, strict=True)], {}
+        if self.geometry:
+            drawn["affine"] = self.geometry.draw()
+            box = self.geometry.needed(box, drawn["affine"])
         image = torch.from_numpy(crop_and_pad_nd(data, box, 0)).to(torch.float32, copy=name in self._cases)
         masks = [crop_and_pad_nd(labels, box, -1, cast_cropped_to=np.int16)]
         if previous is not None:
@@ -141,13 +147,10 @@ class PatchLoader(nnUNetDataLoader):
         mask = torch.from_numpy(np.concatenate(masks, dtype=np.int16))
         if self.patch_size_was_2d:
             image, mask = image[:, 0], mask[:, 0]
-        sample = self.transforms(image=image, segmentation=mask)
-        return sample["image"], sample["segmentation"]
+        return drawn | {"image": image, "segmentation": mask}
 
     def generate_train_batch(self) -> dict[str, Any]:
         names = self.get_indices()
         self.batches_drawn += 1
-        with torch.no_grad():
-            samples = [self._sample(name, foreground=self.get_do_oversample(i)) for i, name in enumerate(names)]
-        images, targets = torch.utils.data.default_collate(samples)
-        return {"data": images, "target": targets, "keys": names}
+        crops = (self._crop(name, foreground=self.get_do_oversample(i)) for i, name in enumerate(names))
+        return {"keys": names} | ({"crops": list(crops)} if self.only_crop else augmented(crops, self.transforms))

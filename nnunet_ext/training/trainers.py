@@ -1,6 +1,7 @@
 """The trainers that follow a recipe."""
 
 import os
+from collections.abc import Callable
 from math import ceil, prod
 from typing import Any, ClassVar
 
@@ -10,7 +11,7 @@ from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
 from batchgeneratorsv2.transforms.utils.random import RandomTransform
 from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
-from torch import nn
+from torch import Tensor, nn
 
 from nnunet_ext.acceleration.hardware import has_compiler
 from nnunet_ext.errors import UserError
@@ -44,6 +45,7 @@ class RecipeTrainer(BudgetedTrainer):
     """
 
     recipe_name: ClassVar[str]
+    loss: Callable[..., Tensor]
 
     @refusing()
     def __init__(
@@ -129,6 +131,8 @@ class RecipeTrainer(BudgetedTrainer):
             self.num_iterations_per_epoch = ceil(len(train) / self.configuration_manager.batch_size)
             self.num_val_iterations_per_epoch = ceil(len(val) / self.configuration_manager.batch_size)
         super().initialize()
+        if self.device.type == "cuda" and self._do_i_compile():
+            self.loss = torch.compile(self.loss)
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, Any]:
         settings = self.recipe.optimizer
@@ -185,7 +189,7 @@ class RecipeTrainer(BudgetedTrainer):
         )
         transforms = self._with_synthetic_lesions(transforms)
 
-        def loader(stock: Any, size: list[int], transforms: Any, **changes: Any) -> PatchLoader:
+        def loader(stock: Any, size: list[int], transforms: Any, only_crop: bool, **changes: Any) -> PatchLoader:
             return PatchLoader(
                 stock._data,
                 self.batch_size,
@@ -200,12 +204,13 @@ class RecipeTrainer(BudgetedTrainer):
                 liver_slices=self.dataset_json.get("nnunet_ext", {}).get("liver_slices", {}),
                 lesion_labels=structures_in(self.dataset_json).get(TUMOR, frozenset()),
                 cache_bytes=0 if workers else CACHE_BYTES,
+                only_crop=only_crop,
             )
 
         self._reseed(3)
         late = self._augments_on_device()
-        early = ComposeTransforms([]) if late else on_device(transforms, torch.device("cpu"))
-        train, val = loader(train, source, early), loader(val, patch, val.transforms, epoch="250steps")
+        train = loader(train, source, on_device(transforms, torch.device("cpu")), only_crop=late)
+        val = loader(val, patch, val.transforms, only_crop=False, epoch="250steps")
         train.batches_drawn = self.run_state.steps
         pin = self.device.type == "cuda"
         train, val = in_workers(train, workers, pin_memory=pin), in_workers(val, ceil(workers / 2), pin_memory=pin)

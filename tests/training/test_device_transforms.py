@@ -51,8 +51,7 @@ def test_the_same_draws_give_batchgenerators_patches(case):
 @pytest.mark.parametrize("case", CASES)
 def test_batches_are_augmented_where_they_are_trained_on(case, device):
     patch, source, *options = CASES[case]
-    crops = torch.utils.data.default_collate([sample(source, seed) for seed in range(20)])
-    bare = {"data": crops["image"], "target": crops["segmentation"]}
+    bare = {"crops": [sample(source, seed) for seed in range(20)]}
     batch = next(AugmentedOnDevice(iter([bare]), pipeline(patch, *options), torch.device(device)))
     assert batch["data"].shape == (20, 2, *patch)
     assert {batch["data"].device.type, *(level.device.type for level in batch["target"])} == {device}
