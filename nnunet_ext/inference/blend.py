@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.resampling import storage_type
 from nnunet_ext.inference.scores import from_logits
+from nnunet_ext.inference.shelf import Shelf
 from nnunet_ext.inference.tiling import Tile, Tiling
 
 BATCH_VOXELS = {"cpu": 1 << 17, "cuda": 1 << 22}
@@ -49,7 +50,7 @@ class Blend:
         self.scores = torch.zeros(shape, dtype=storage_type(shape), device=image.device)
         self.views = torch.zeros(self.tiling.counts, dtype=torch.int64)
         self.scatter = torch.zeros(*self.tiling.counts, 2, channels, device=image.device)
-        self._means: dict[Tile, Tensor] = {}
+        self._means = Shelf()
 
     def _run(self, jobs: Sequence[tuple[Tile, int]]) -> list[Tensor]:
         """The scores of each tile's view. Consecutive views differ in both fold and mirroring."""
@@ -90,7 +91,7 @@ class Blend:
             self.views[tile] = count
             scores += self.tiling.share(tile, self.views > 0) * (mean - before)
             if count < self.all_views and (count > 1 or mean.max() > -NEAR):
-                self._means[tile] = mean.to(self.scores.dtype)
+                self._means.put(tile, mean.to(self.scores.dtype))
 
     def _note_scatter(self, tile: Tile, deviation: Tensor, mean: Tensor) -> None:
         near = (mean.abs() < NEAR).flatten(1).float()
