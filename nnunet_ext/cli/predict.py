@@ -1,5 +1,6 @@
 """The `predict` command."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -32,10 +33,13 @@ def predict(
     """Segment scans with a trained model, and report volumes and lesions. For research use only."""
     if more_folds and not fold:
         raise UserError(f"Unexpected argument {more_folds[0]!r}. Quote a path with spaces, and give folds after -f.")
+    gc.disable()  # PyTorch's million objects are no garbage, and each search among them takes a tenth of a second
     from nnunet_ext.inference.predictor import Predictor
     from nnunet_ext.workflows.predict import predict as predict_scans
     from nnunet_ext.workflows.prediction_folder import NOTICE, PAGE
 
+    gc.freeze()
+    gc.enable()
     predictor = Predictor(
         model,
         [*(fold or []), *(more_folds or [])],

@@ -35,7 +35,7 @@ def without_lits_partners(files: list[Path], *, wanted: str, beside: str) -> lis
     """LiTS keeps each `volume` beside its `segmentation`. Where there are `wanted` ones, the others are left out."""
 
     def is_a(kind: str, path: Path) -> bool:
-        return re.fullmatch(rf"(test-)?{kind}-\d+", volume_name(path) or "") is not None
+        return re.fullmatch(rf"(test-)?{kind}-\d+(_0000)?", volume_name(path) or "") is not None
 
     return [path for path in files if not is_a(beside, path)] if any(is_a(wanted, path) for path in files) else files
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner
 from nnunetv2.preprocessing.resampling.resample_torch import resample_torch_fornnunet
 
 from nnunet_ext.errors import UserError
+from nnunet_ext.files import read_json
 
 CONFIGURATION = "3d_fullres"
 ENOUGH_MEMORY_GB = 1000.0
@@ -31,6 +33,14 @@ class Preset:
     batch_size: int | None = None
     memory_gb: float = ENOUGH_MEMORY_GB
     fast_resampling: bool = False
+
+    def check(self, described: Path) -> None:
+        """Refuse a dataset, given by its `dataset.json`, that this preset does not suit."""
+        if self.window and str(read_json(described).get("channel_names", {}).get("0")).lower() != "ct":
+            raise UserError(
+                f"{self.plans_name} window Hounsfield units, but channel 0 in {described} is not CT. "
+                "Choose other plans."
+            )
 
 
 PRESETS = {
@@ -56,11 +66,6 @@ class PresetPlanner(ExperimentPlanner):
         if preset.spacing:
             self.overwrite_target_spacing = preset.spacing(np.median(self.dataset_fingerprint["spacings"], axis=0))
         if preset.window:
-            if str(self.dataset_json.get("channel_names", {}).get("0")).lower() != "ct":
-                raise UserError(
-                    f"{preset.plans_name} window Hounsfield units, but channel 0 in {self.raw_dataset_folder}'s "
-                    "dataset.json is not CT. Choose other plans."
-                )
             intensities = self.dataset_fingerprint["foreground_intensity_properties_per_channel"]["0"]
             intensities["percentile_00_5"], intensities["percentile_99_5"] = map(float, preset.window)
 

@@ -3,11 +3,8 @@
 import io
 import os
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
 from nnunetv2.experiment_planning.experiment_planners.residual_unets import residual_encoder_unet_planners as resenc
@@ -23,14 +20,14 @@ from nnunet_ext.training.preflight import configuration_of
 from nnunet_ext.training.presets import CONFIGURATION, PRESETS, Preset, PresetPlanner
 from nnunet_ext.workflows.preprocess import preprocess
 
-Planner = Callable[[int], Any]
+Planner = Preset | type[ExperimentPlanner]
 
 DEFAULT_WORKERS = 4
 STOCK_PLANNERS: dict[str, Planner] = {
     "nnUNetPlans": ExperimentPlanner,
     **{f"nnUNetResEncUNet{size}Plans": getattr(resenc, f"nnUNetPlannerResEnc{size}") for size in ("M", "L", "XL")},
 }
-PLANNERS = STOCK_PLANNERS | {preset.plans_name: partial(PresetPlanner, preset=preset) for preset in PRESETS.values()}
+PLANNERS = STOCK_PLANNERS | {preset.plans_name: preset for preset in PRESETS.values()}
 
 
 def _full_name(name: str) -> str:
@@ -52,6 +49,8 @@ def _cases(dataset: int) -> list[str]:
 
 def _run(dataset: int, name: str, configuration: str, planner: Planner | None, workers: int | None) -> Path:
     raw, file = dataset_folder("nnUNet_raw", dataset), _plans_file(dataset, name)
+    if isinstance(planner, Preset):
+        planner.check(raw / "dataset.json")
     workers = workers or min(os.cpu_count() or 1, DEFAULT_WORKERS)
     changed = max(path.stat().st_mtime for path in [raw / "dataset.json", *raw.glob("*Tr/*")])
     fingerprint, bars = file.with_name("dataset_fingerprint.json"), sys.stderr.isatty()
@@ -60,7 +59,7 @@ def _run(dataset: int, name: str, configuration: str, planner: Planner | None, w
     with redirect_stdout(io.StringIO()), environment(nnUNet_n_proc_DA=str(workers)):
         extract_fingerprint_dataset(dataset, num_processes=workers, clean=stale, verbose=False, show_progress_bar=bars)
         if planner:
-            planner(dataset).plan_experiment()
+            (PresetPlanner(dataset, planner) if isinstance(planner, Preset) else planner(dataset)).plan_experiment()
         # The ResEnc plans borrow nnUNetPlans' data, which may be there already and in use.
         borrowed = not configuration_of(read_json(file), configuration)["data_identifier"].startswith(f"{name}_")
         if stale or not (borrowed and is_prepared(dataset, name, configuration)):
@@ -71,7 +70,7 @@ def _run(dataset: int, name: str, configuration: str, planner: Planner | None, w
 def plan(dataset: int, preset: str | Preset, *, workers: int | None = None) -> Path:
     """Fingerprint, plan and preprocess for a preset, or for plans of nnU-Net's own by name. Returns the plans file."""
     if isinstance(preset, Preset):
-        return _run(dataset, preset.plans_name, CONFIGURATION, partial(PresetPlanner, preset=preset), workers)
+        return _run(dataset, preset.plans_name, CONFIGURATION, preset, workers)
     name = _full_name(preset)
     if name not in PLANNERS:
         raise UserError(f"There is no preset {preset!r}. Choose one of: {', '.join([*PRESETS, *STOCK_PLANNERS])}.")

@@ -36,9 +36,10 @@ def _resample_labels(
     """The label of greatest linear weight. In a tie, nnU-Net's splines take the nearest, its torch the lowest."""
     volume, shapes = torch.from_numpy(labels[0].astype(np.int16)), (labels.shape[1:], shape)
     resampling, nearest = Resampling.of(name, settings, shapes, spacings), volume
-    for axis, matrix in enumerate(Resampling.of(SPLINE, {"order": 0}, shapes, spacings).matrices):
-        nearest = nearest.index_select(axis, matrix.argmax(1))
-    result, best = torch.zeros_like(nearest), torch.zeros(nearest.shape)
+    if name == SPLINE:
+        for axis, matrix in enumerate(Resampling.of(SPLINE, {"order": 0}, shapes, spacings).matrices):
+            nearest = nearest.index_select(axis, matrix.argmax(1))
+    result, best = volume.new_zeros(tuple(shape)), torch.zeros(tuple(shape))
     for label in np.unique(volume.numpy()).tolist():
         indicator = ((volume[part] == label).float() for part in slabs(volume.shape))
         weight = resampling.apply(indicator, CPU, best.dtype)

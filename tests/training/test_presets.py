@@ -44,4 +44,5 @@ def test_a_window_in_hounsfield_units_is_refused_for_mri(lab):
     file = lab.raw / "dataset.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"channel_names": {"0": "T1"}}))
     with pytest.raises(UserError, match="is not CT"):
-        PresetPlanner(1, PRESETS["rmcnet-paper"])
+        plan(1, "rmcnet-paper")
+    assert (lab.prepared / "dataset_fingerprint.json").stat().st_mtime < file.stat().st_mtime

@@ -17,6 +17,7 @@ from dataset_conversion import facts
 from nnunet_ext.imaging.geometry import reoriented
 from nnunet_ext.imaging.io import read_labels, write_volume
 from nnunet_ext.imaging.phantom import make_phantom
+from nnunet_ext.imaging.scans import find_scans
 from nnunet_ext.imaging.volume import Volume
 from nnunet_ext.inference.predictor import Predictor
 from nnunet_ext.workflows.predict import predict
@@ -180,3 +181,10 @@ def test_ircadbs_own_dicom_gives_a_seg(real_data, predictor, source, tmp_path):
     (path,) = predict(source, tmp_path / "out", predictor).predicted.values()
     volume = highdicom.seg.segread(tmp_path / "out/PATIENT_DICOM.seg.dcm").get_volume(combine_segments=True)
     assert np.bincount(volume.array.ravel())[1:].tolist() == np.bincount(read_labels(path).array.ravel())[1:].tolist()
+
+
+@pytest.mark.parametrize("suffix", ["", "_0000"])
+def test_lits_masks_beside_their_scans_are_no_scans(tmp_path, suffix):
+    for name in (f"volume-3{suffix}.nii", "segmentation-3.nii"):
+        (tmp_path / name).touch()
+    assert [scan.name for scan in find_scans(tmp_path)[0]] == ["volume-3"]
