@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.resampling import storage_type
-from nnunet_ext.inference.scores import from_logits
+from nnunet_ext.inference.scores import from_logits, margins
 from nnunet_ext.inference.shelf import Shelf
 from nnunet_ext.inference.tiling import Tile, Tiling
 
@@ -31,8 +31,8 @@ def mirrorings(axes: Sequence[int]) -> list[tuple[int, ...]]:
 class Blend:
     """`scores` blends the tiles that have been run, each as the mean of its first `views[tile]` views.
 
-    `scatter[tile]` sums, for each channel, the squared deviations between those views where a score is near zero,
-    and then the degrees of freedom behind that sum.
+    `scatter[tile]` sums, for each channel, the squared deviations between those views' margins where they are near
+    zero, and then the degrees of freedom behind that sum.
     """
 
     def __init__(self, image: Tensor, model: Model, *, mirror: bool) -> None:
@@ -84,15 +84,17 @@ class Blend:
             scores = self.scores[(slice(None), *self.tiling.box(tile))]
             before = mean if had else scores
             for seen in range(max(had, 1), count):
-                step = next(outputs) - mean
-                mean = mean.add(step, alpha=1 / (seen + 1))
+                view = next(outputs)
                 if count < self.all_views:
-                    self._note_scatter(tile, step * (seen / (seen + 1)) ** 0.5, mean)
+                    self._note_scatter(tile, view, mean, seen)
+                mean = mean.lerp(view, 1 / (seen + 1))
             self.views[tile] = count
             scores += self.tiling.share(tile, self.views > 0) * (mean - before)
             if count < self.all_views and (count > 1 or mean.max() > -NEAR):
                 self._means.put(tile, mean.to(self.scores.dtype))
 
-    def _note_scatter(self, tile: Tile, deviation: Tensor, mean: Tensor) -> None:
-        near = (mean.abs() < NEAR).flatten(1).float()
-        self.scatter[tile] += torch.stack([(deviation.square().flatten(1) * near).sum(1), near.sum(1)])
+    def _note_scatter(self, tile: Tile, view: Tensor, mean: Tensor, seen: int) -> None:
+        """Welford's update, by a new `view` against the `mean` of the `seen` before it."""
+        new, old = (margins(scores, self.model.labels).flatten(1) for scores in (view, mean))
+        near = (old.lerp(new, 1 / (seen + 1)).abs() < NEAR).float()
+        self.scatter[tile] += torch.stack([((new - old).square() * near).sum(1) * seen / (seen + 1), near.sum(1)])

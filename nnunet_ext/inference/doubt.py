@@ -1,11 +1,13 @@
 """Spends views only where they could change the answer.
 
-A voxel's score will still move by a random amount, whose variance follows from its tiles' weights, the views that they
-lack, and how much their views have disagreed so far. That and its margin give the chance that its label changes.
-Tiles get more views, the most useful first, until few changes are to be expected.
+A voxel's margin will still move by a random amount, whose variance follows from its tiles' weights, the views that they
+lack, and how much their views have disagreed so far. That gives the chance that its label changes.
+Tiles get more views, the most useful first, until few changes are to be expected: in each label's volume, and in the
+lesions that there are. A lesion can only come or go at a peak of its margin.
 """
 
 from collections.abc import Iterator
+from itertools import product
 from math import prod
 
 import torch
@@ -15,11 +17,13 @@ from nnunet_ext.inference.blend import Blend
 from nnunet_ext.inference.resampling import slabs
 from nnunet_ext.inference.scores import margins
 
-# What may be expected to change: a fraction of the liver, and a volume of anything else. A 5 mm lesion has 65 mm³.
+# What may be expected to change: a fraction of each label, or at least a volume, and a number of lesions.
 LIVER_TOLERANCE = 0.006
-LESION_TOLERANCE_MM3 = 20.0
+LESION_TOLERANCE = 0.01
+SMALLEST_TOLERANCE_MM3 = 20.0
+PEAK_TOLERANCE = 0.05
 SMALLEST_LIVER_MM3 = 300e3
-# Variances of a score: between views until some have been compared, and of an unseen tile relative to that.
+# Variances of a margin: between views until some have been compared, and of an unseen tile relative to that.
 FIRST_GUESS = 1.0
 UNSEEN_TILE = 2.0
 PRIOR_VOXELS = 100
@@ -52,20 +56,36 @@ def _weights(blend: Blend, voxels: Tensor) -> Iterator[tuple[slice, Tensor]]:
         yield slice(start, start + step), blend.tiling.squared_weights(voxels[:, start : start + step].unbind())
 
 
-def _expected_changes(blend: Blend, variances: Tensor) -> tuple[Tensor, Tensor]:
-    """The voxels that each channel may gain or lose, shared out among the tiles; and the voxels that it has."""
-    changes, sizes = torch.zeros_like(variances), variances.new_zeros(len(variances))
+def _peaks(blend: Blend, voxels: Tensor, margin: Tensor, wanted: Tensor) -> Tensor:
+    """Which of the `wanted` margins, indexed [channel, voxel], are at least as high as all of their neighbours'."""
+    steps = voxels.new_tensor(list(product((-1, 0, 1), repeat=3))).T[..., None]
+    last = voxels.new_tensor(blend.scores.shape[1:])[:, None, None] - 1
+    peaks = wanted.clone()
+    for part in wanted.any(0).nonzero().flatten().split(CHUNK // 27):
+        z, y, x = (voxels[:, None, part] + steps).clamp(min=0).minimum(last)
+        peaks[:, part] &= margin[:, part] >= margins(blend.scores[:, z, y, x].float(), blend.model.labels).amax(1)
+    return peaks
+
+
+def _risks(blend: Blend, variances: Tensor, liver: int | None) -> Tensor:
+    """Indexed [voxels or peaks, channel, tile]: each tile's share in the expected changes, over those tolerated."""
+    changes, sizes = variances.new_zeros(2, *variances.shape), variances.new_zeros(len(variances))
+    is_liver = torch.arange(len(sizes), device=sizes.device) == (-1 if liver is None else liver)
     reach = REACH * float(variances.max().sqrt())
     for scores, voxels in _candidates(blend, -reach):
         margin = margins(scores, blend.model.labels)
         sizes += (margin > 0).sum(1)
         close = margin.abs().amin(0) < reach
-        margin = margin[:, close].abs()
-        for part, weights in _weights(blend, voxels[:, close]):
+        margin, voxels = margin[:, close], voxels[:, close]
+        peaks = _peaks(blend, voxels, margin, (margin.abs() < reach) & ~is_liver[:, None])
+        for part, weights in _weights(blend, voxels):
             variance = (variances @ weights).clamp(min=1e-12)
-            sigmas = margin[:, part] / variance.sqrt()
-            changes += (torch.special.ndtr(-sigmas) * (sigmas < REACH) / variance) @ weights.T
-    return changes * variances, sizes
+            sigmas = margin[:, part].abs() / variance.sqrt()
+            chances = torch.special.ndtr(-sigmas) * (sigmas < REACH) / variance
+            changes += torch.stack([chances, chances * peaks[:, part]]) @ weights.T
+    smallest = SMALLEST_TOLERANCE_MM3 / prod(blend.model.configuration.spacing)
+    volumes = (sizes * torch.where(is_liver, LIVER_TOLERANCE, LESION_TOLERANCE)).clamp(min=smallest)
+    return changes * variances / torch.stack([volumes, torch.full_like(volumes, PEAK_TOLERANCE)])[..., None]
 
 
 def _tiles_to_see(blend: Blend, liver: int | None, voxel_mm3: float) -> Tensor:
@@ -91,12 +111,8 @@ def settle(blend: Blend, liver: int | None) -> None:
         blend.extend(wanted.long())
     while blend.views.min() < blend.all_views:
         variances = _variances(blend, blend.views)
-        changes, sizes = _expected_changes(blend, variances)
-        tolerances = torch.full_like(sizes, LESION_TOLERANCE_MM3 / voxel_mm3)
-        if liver is not None:
-            tolerances[liver] += LIVER_TOLERANCE * sizes[liver]
-        risks = changes / tolerances[:, None]
-        unsettled = risks.sum(1) > 1
+        risks = _risks(blend, variances, liver)
+        unsettled = risks.sum(2) > 1
         if not unsettled.any():
             return
         more = _next_counts(blend.views).clamp(max=blend.all_views)

@@ -26,9 +26,21 @@ class Fallible(torch.nn.Module):
         return torch.cat([0 * x, 16 * organ - 8, 22 * lesion - 9], dim=1) + self.error
 
 
-def blend_of(image, trained, **options):
+class UnsureOfLesions(torch.nn.Module):
+    """The image is the lesion's margin over the liver. Both beat the background by far."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.bias = seed - 0.5
+        self.tilt = torch.linspace(-0.4, 0.4, PATCH)
+
+    def forward(self, x):
+        return torch.cat([0 * x, 0 * x + 20, 20 + x + self.bias + self.tilt], dim=1)
+
+
+def blend_of(image, trained, network=Fallible, **options):
     settings = trained.configuration.configuration | {"patch_size": [PATCH] * 3, "spacing": [4, 4, 4]}
-    networks = [Fallible(seed, **options) for seed in (0, 1)]
+    networks = [network(seed, **options) for seed in (0, 1)]
     return Blend(image, replace(trained, configuration=ConfigurationManager(settings), networks=networks), mirror=True)
 
 
@@ -69,6 +81,23 @@ def test_without_a_liver_to_go_by_no_tile_is_skipped(trained, liver, image):
     settle(blend, liver)
     assert blend.views.min() >= 1
     assert (to_labels(blend.scores, trained.labels)[47:49, 47:49, 47:49] == 2).all()
+
+
+def test_disagreement_is_measured_between_the_labels_that_compete(trained):
+    blend = blend_of(torch.zeros([PATCH] * 3), trained, UnsureOfLesions)
+    blend.extend(torch.full_like(blend.views, 2))
+    tilt = blend.model.networks[0].tilt
+    squares, freedom = blend.scatter[0, 0, 0, :, 1]
+    torch.testing.assert_close(squares / freedom, torch.stack([tilt - 0.5, 0.5 - tilt]).var(0).mean())
+
+
+@pytest.mark.parametrize("place", [(60, 50, 9), (55, 12, 41), (64, 30, 30)])
+def test_a_large_lesion_buys_no_leeway_for_a_faint_one(trained, place):
+    image = torch.full(SHAPE, -9.0)
+    image[:40], image[place] = 9, 0.05
+    blend, found, expected = compared(image, trained, liver=0, network=UnsureOfLesions)
+    assert found[place] == expected[place] == 2
+    assert blend.views.float().mean() < 0.2 * blend.all_views
 
 
 def test_the_order_of_the_work_does_not_change_its_end(trained):
