@@ -1,6 +1,6 @@
 """Seconds for each training step, beside stock nnUNetTrainer on the same plans.
 
-    python benchmarks/train.py DATASET -p cpuPlans [--patch 20 160 160 [--spacing 5 1 1]] [--workers 8]
+    python benchmarks/train.py DATASET -p cpuPlans [--patch 20 160 160 [--spacing 5 1 1]] [--workers 8 16]
 
 DATASET is the number of a preprocessed dataset. Each trainer runs in a process of its own, on the GPU if there is one,
 and writes only to a temporary folder. A step includes loading and augmentation; compilation and warm-up are left out.
@@ -77,7 +77,7 @@ def matrix_peak(device):
 
 
 def measure(name, options):
-    """Seconds of a step and of one patch's forward pass, the share of the matrix peak, and the peak memory in GB."""
+    """Seconds of a step by workers and of a forward pass, the share of the matrix peak, and the peak memory in GB."""
     multiprocessing.set_start_method("fork", force=True)  # for the loader's workers, as under nnUNetv2_train
     import torch
     from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
@@ -95,8 +95,8 @@ def measure(name, options):
     if cuda:
         torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as results, contextlib.redirect_stdout(io.StringIO()):
-        workers = 8 * cuda if options.workers is None else options.workers
-        os.environ.update(nnUNet_results=results, nnUNet_n_proc_DA=str(workers))
+        counts, seconds = options.workers or ([8, 16] if cuda else [0]), {}
+        os.environ.update(nnUNet_results=results, nnUNet_n_proc_DA=str(counts[0]))
         dataset = json.loads((folder / "dataset.json").read_text())
         trainer = recursive_find_trainer_class_by_name(name)(plans, "3d_fullres", 0, dataset, torch.device(device))
         trainer.on_train_start()
@@ -105,17 +105,23 @@ def measure(name, options):
             trainer.train_step(next(trainer.dataloader_train))
 
         step()
-        mean_seconds(step, 10 if cuda else 2, least_times=2)  # drains the workers' queue, and lets the heap grow
-        seconds = mean_seconds(step, options.seconds, FEWEST_STEPS)
+        if cuda:
+            torch.cuda.reset_peak_memory_stats()  # cuDNN's search for algorithms takes whatever memory there is
+        for workers in counts:
+            if seconds:
+                os.environ.update(nnUNet_n_proc_DA=str(workers))
+                trainer.dataloader_train, trainer.dataloader_val = trainer.get_dataloaders()
+            mean_seconds(step, 2, least_times=2 + 3 * workers)  # drains the workers' queue, and lets the heap grow
+            seconds[workers] = mean_seconds(step, options.seconds, FEWEST_STEPS)
+            batch = next(trainer.dataloader_train)["data"].to(device)
+            stop_loader(trainer.dataloader_train)
+            stop_loader(trainer.dataloader_val)
         peak = torch.cuda.max_memory_allocated() if cuda else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        batch = next(trainer.dataloader_train)["data"].to(device)
-        stop_loader(trainer.dataloader_train)
-        stop_loader(trainer.dataloader_val)
         trainer.set_deep_supervision_enabled(False)
     network = bare_network(trainer.network).eval()
     with torch.inference_mode(), torch.autocast("cuda", enabled=cuda):
         forward = min(mean_seconds(lambda: network(batch[:1]).sum().item(), 0.3) for _ in range(2))
-    return seconds, forward, operations(trainer, batch.shape) / seconds / matrix_peak(device), peak / 1e9
+    return seconds, forward, operations(trainer, batch.shape) / min(seconds.values()) / matrix_peak(device), peak / 1e9
 
 
 def main():
@@ -124,19 +130,20 @@ def main():
     parser.add_argument("-p", "--plans", default="nnUNetPlans")
     parser.add_argument("--patch", type=int, nargs=3)
     parser.add_argument("--spacing", type=float, nargs=3, default=[1, 1, 1])
-    parser.add_argument("--workers", type=int, help="loader processes; by default 8 for a GPU and none for a CPU")
+    parser.add_argument("--workers", type=int, nargs="+", help="loader processes; 8 and 16 for a GPU, none for a CPU")
     parser.add_argument("--seconds", type=float, default=10, help="for which to time each trainer")
     parser.add_argument("--trainers", nargs="+", default=OURS)
     options = parser.parse_args()
-    print("| Trainer | Step (s) | Ratio | Forward (s) | Ratio | Of matrix peak | Memory (GB) |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| Trainer | Workers | Step (s) | Ratio | Forward (s) | Ratio | Of matrix peak | Memory (GB) |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     stock = None
     for name in [STOCK, *options.trainers]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            step, forward, share, peak = pool.submit(measure, name, options).result()
-        stock = stock or (step, forward)
-        times = f"{step:.2f} | {stock[0] / step:.1f}x | {forward:.3f} | {stock[1] / forward:.1f}x"
-        print(f"| `{name}` | {times} | {share:.0%} | {peak:.1f} |", flush=True)
+            steps, forward, share, peak = pool.submit(measure, name, options).result()
+        stock = stock or (steps, forward)
+        for workers, step in steps.items():
+            times = f"{step:.3g} | {stock[0][workers] / step:.1f}x | {forward:.3g} | {stock[1] / forward:.1f}x"
+            print(f"| `{name}` | {workers} | {times} | {share:.0%} | {peak:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
