@@ -31,6 +31,7 @@ REACH = 3.5
 NOTABLE_WEIGHT = 0.1
 WORTHWHILE = 0.4
 CHUNK = 1 << 22
+PEAKS_AT_ONCE = 1 << 13
 
 
 def _variances(blend: Blend, views: Tensor) -> Tensor:
@@ -61,7 +62,7 @@ def _peaks(blend: Blend, voxels: Tensor, margin: Tensor, wanted: Tensor) -> Tens
     steps = voxels.new_tensor(list(product((-1, 0, 1), repeat=3))).T[..., None]
     last = voxels.new_tensor(blend.scores.shape[1:])[:, None, None] - 1
     peaks = wanted.clone()
-    for part in wanted.any(0).nonzero().flatten().split(CHUNK // 27):
+    for part in wanted.any(0).nonzero().flatten().split(PEAKS_AT_ONCE):
         z, y, x = (voxels[:, None, part] + steps).clamp(min=0).minimum(last)
         peaks[:, part] &= margin[:, part] >= margins(blend.scores[:, z, y, x].float(), blend.model.labels).amax(1)
     return peaks
