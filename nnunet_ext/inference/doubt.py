@@ -6,15 +6,16 @@ Tiles get more views, the most useful first, until few changes are to be expecte
 lesions that there are. A lesion can only come or go at a peak of its margin.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
 
 import torch
 from torch import Tensor
 
+from nnunet_ext.imaging.geometry import Box
 from nnunet_ext.inference.blend import Blend
-from nnunet_ext.inference.resampling import slabs
+from nnunet_ext.inference.resampling import along, slabs, span
 from nnunet_ext.inference.scores import margins
 
 # What may be expected to change: a fraction of each label, or at least a volume, and a number of lesions.
@@ -30,7 +31,6 @@ PRIOR_VOXELS = 100
 REACH = 3.5
 NOTABLE_WEIGHT = 0.1
 WORTHWHILE = 0.4
-CHUNK = 1 << 22
 PEAKS_AT_ONCE = 1 << 13
 
 
@@ -43,60 +43,63 @@ def _variances(blend: Blend, views: Tensor) -> Tensor:
     return between_views * torch.where(views > 0, 1 / views - 1 / blend.all_views, UNSEEN_TILE)
 
 
-def _candidates(blend: Blend, limit: float) -> Iterator[tuple[Tensor, Tensor]]:
-    """In chunks, the voxels with a score above `limit`: their scores, and their coordinates."""
+def _boxes_above(blend: Blend, limit: float) -> Iterator[Box]:
+    """One for each slab, around its scores above `limit`."""
     for part in slabs(blend.scores.shape[1:]):
-        slab = blend.scores[:, part]
-        z, y, x = (slab.amax(0) > limit).nonzero().T
-        yield slab[:, z, y, x].float(), torch.stack([z + part.start, y, x])
+        above = blend.scores[:, part].amax((0, 1)) > limit
+        if above.any():
+            yield part, span(above.any(1)), span(above.any(0))
 
 
-def _weights(blend: Blend, voxels: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    step = max(CHUNK // blend.views.numel(), 1)
-    for start in range(0, voxels.shape[1], step):
-        yield slice(start, start + step), blend.tiling.squared_weights(voxels[:, start : start + step].unbind())
+def _mapped(values: Tensor, matrices: Sequence[Tensor], order: Sequence[int]) -> Tensor:
+    """From tiles to voxels or back. The weights are a product over the axes, so each axis can be taken by itself."""
+    for axis in order:
+        values = along(values, matrices[axis], axis)
+    return values
 
 
-def _peaks(blend: Blend, voxels: Tensor, margin: Tensor, wanted: Tensor) -> Tensor:
-    """Which of the `wanted` margins, indexed [channel, voxel], are at least as high as all of their neighbours'."""
-    steps = voxels.new_tensor(list(product((-1, 0, 1), repeat=3))).T[..., None]
+def _peaks(blend: Blend, channels: Tensor, voxels: Tensor) -> Tensor:
+    """Whether each of `channels` has, at its column of `voxels`, a margin as high as at all the neighbours."""
+    steps = voxels.new_tensor(list(product((0, -1, 1), repeat=3))).T[..., None]
     last = voxels.new_tensor(blend.scores.shape[1:])[:, None, None] - 1
-    peaks = wanted.clone()
-    for part in wanted.any(0).nonzero().flatten().split(PEAKS_AT_ONCE):
-        z, y, x = (voxels[:, None, part] + steps).clamp(min=0).minimum(last)
-        peaks[:, part] &= margin[:, part] >= margins(blend.scores[:, z, y, x].float(), blend.model.labels).amax(1)
-    return peaks
+    z, y, x = (voxels[:, None] + steps).clamp(min=0).minimum(last)
+    around = margins(blend.scores[:, z, y, x].float(), blend.model.labels).take_along_dim(channels[None, None], 0)[0]
+    return around[0] >= around.amax(0)
 
 
 def _risks(blend: Blend, variances: Tensor, liver: int | None) -> Tensor:
     """Indexed [voxels or peaks, channel, tile]: each tile's share in the expected changes, over those tolerated."""
-    changes, sizes = variances.new_zeros(2, *variances.shape), variances.new_zeros(len(variances))
-    is_liver = torch.arange(len(sizes), device=sizes.device) == (-1 if liver is None else liver)
-    reach = REACH * float(variances.max().sqrt())
-    for scores, voxels in _candidates(blend, -reach):
-        margin = margins(scores, blend.model.labels)
-        sizes += (margin > 0).sum(1)
-        close = margin.abs().amin(0) < reach
-        margin, voxels = margin[:, close], voxels[:, close]
-        peaks = _peaks(blend, voxels, margin, (margin.abs() < reach) & ~is_liver[:, None])
-        for part, weights in _weights(blend, voxels):
-            variance = (variances @ weights).clamp(min=1e-12)
-            sigmas = margin[:, part].abs() / variance.sqrt()
-            chances = torch.special.ndtr(-sigmas) * (sigmas < REACH) / variance
-            changes += torch.stack([chances, chances * peaks[:, part]]) @ weights.T
+    grid, reach = variances.unflatten(1, blend.tiling.counts), REACH * float(variances.max().sqrt())
+    changes, sizes = grid.new_zeros(2, *grid.shape), grid.new_zeros(len(grid))
+    is_liver = torch.arange(len(grid), device=grid.device) == (-1 if liver is None else liver)
+    for box in _boxes_above(blend, -reach):
+        squares = [weights[:, part].square() for weights, part in zip(blend.tiling.weights, box, strict=True)]
+        margin = margins(blend.scores[:, *box].float(), blend.model.labels)
+        variance = _mapped(grid, [matrix.T for matrix in squares], (0, 1, 2)).clamp_(min=1e-12)
+        sizes += (margin > 0).flatten(1).count_nonzero(1)
+        close = (margin.square() < REACH**2 * variance).nonzero().T
+        shares, variance = torch.zeros_like(margin), variance[*close]
+        shares[*close] = torch.special.ndtr(-margin[*close].abs() / variance.sqrt()) / variance
+        changes[0] += _mapped(shares, squares, (2, 1, 0))
+        corner = close.new_tensor([[part.start] for part in box])
+        for some in close[:, ~is_liver[close[0]]].split(PEAKS_AT_ONCE, dim=1):
+            shares[*some] *= _peaks(blend, some[0], some[1:] + corner)
+        changes[1, ~is_liver] += _mapped(shares[~is_liver], squares, (2, 1, 0))
     smallest = SMALLEST_TOLERANCE_MM3 / prod(blend.model.configuration.spacing)
     volumes = (sizes * torch.where(is_liver, LIVER_TOLERANCE, LESION_TOLERANCE)).clamp(min=smallest)
-    return changes * variances / torch.stack([volumes, torch.full_like(volumes, PEAK_TOLERANCE)])[..., None]
+    return (changes * grid).flatten(2) / torch.stack([volumes, torch.full_like(volumes, PEAK_TOLERANCE)])[..., None]
 
 
 def _tiles_to_see(blend: Blend, liver: int | None, voxel_mm3: float) -> Tensor:
     """Those that have a say about any foreground. Only a liver that was found lets any tile go unseen."""
-    notable, liver_voxels = torch.zeros(blend.views.numel(), dtype=torch.bool, device=blend.scores.device), 0
-    for scores, voxels in _candidates(blend, 0) if liver is not None else ():
-        liver_voxels += int((scores[liver] > 0).sum())
-        for _, weights in _weights(blend, voxels):
-            notable |= weights.amax(1) > NOTABLE_WEIGHT**2
-    return notable.cpu().view_as(blend.views) | (liver_voxels * voxel_mm3 < SMALLEST_LIVER_MM3)
+    notable, liver_voxels = torch.zeros_like(blend.views, dtype=torch.bool), 0
+    for box in _boxes_above(blend, 0) if liver is not None else ():
+        liver_voxels += int((blend.scores[liver][box] > 0).sum())
+        heaviest = (blend.scores[:, *box] > 0).any(0)
+        for weights, part in zip(blend.tiling.weights[::-1], box[::-1], strict=True):
+            heaviest = torch.stack([(heaviest * row).amax(2) for row in weights[:, part]])  # moves that axis first
+        notable |= (heaviest > NOTABLE_WEIGHT).cpu()
+    return notable | (liver_voxels * voxel_mm3 < SMALLEST_LIVER_MM3)
 
 
 def _next_counts(views: Tensor) -> Tensor:

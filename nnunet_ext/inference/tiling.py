@@ -49,8 +49,3 @@ class Tiling:
         z, y, x = (weights[:, part] for weights, part in zip(self.weights, self.box(tile), strict=True))
         total = torch.einsum("ijk,iz,jy->zyk", among.to(z), z, y) @ x
         return (z[tile[0], :, None] * y[tile[1]])[..., None] * x[tile[2]] / total
-
-    def squared_weights(self, voxels: Sequence[Tensor]) -> Tensor:
-        """Indexed [tile, voxel], for voxels given as their three coordinates."""
-        z, y, x = (weights.square()[:, positions] for weights, positions in zip(self.weights, voxels, strict=True))
-        return ((z[:, None] * y)[:, :, None] * x).flatten(0, 2)
