@@ -84,8 +84,11 @@ def _moments(x: Tensor, groups: int, like: Tensor) -> tuple[Tensor, Tensor]:
 def _normalised(
     x: Tensor, norm: nn.InstanceNorm3d | nn.BatchNorm3d, mean: Tensor, variance: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """What `Normalise` wants of a kernel, from moments that are indexed [group, channel]."""
-    result = torch.empty_like(x)
+    """What `Normalise` wants of a kernel, from moments that are indexed [group, channel].
+
+    In inference, a `norm` that `owns_input` overwrites it.
+    """
+    result = x if getattr(norm, "owns_input", False) and torch.is_inference_mode_enabled() else torch.empty_like(x)
     rows, targets = voxel_rows(x, len(mean)), voxel_rows(result, len(mean))
     repeat = rows.shape[2] // x.shape[1]
     weight, bias = norm.weight.repeat(repeat), norm.bias.repeat(repeat)
@@ -105,9 +108,11 @@ class FastInstanceNorm3d(nn.InstanceNorm3d):
             return self._on_gpu(x)
         if not (self.affine and suits(x)):
             return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
-        return Normalise.apply(
-            x, self.weight, self.bias, lambda: _normalised(x, self, *_moments(x, len(x), self.weight))
-        )
+
+        def kernel() -> tuple[Tensor, ...]:
+            return _normalised(x, self, *_moments(x, len(x), self.weight))
+
+        return Normalise.apply(x, self.weight, self.bias, kernel) if torch.is_grad_enabled() else kernel()[0]
 
     def _on_gpu(self, x: Tensor) -> Tensor:
         if torch.compiler.is_compiling():

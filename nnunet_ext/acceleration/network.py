@@ -4,6 +4,7 @@ The network chooses its precision and layout itself, because nnU-Net's predictor
 """
 
 from functools import cache
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +41,9 @@ def accelerate(network: nn.Module, *, bfloat16: bool | None = None) -> nn.Module
         return network
     for module in network.modules():
         module.__class__ = STAND_INS.get(type(module), type(module))
+        for first, second in pairwise(module) if type(module) is nn.Sequential else ():
+            if isinstance(first, nn.Conv3d) and isinstance(second, nn.InstanceNorm3d | nn.BatchNorm3d):
+                second.owns_input = True  # type: ignore[assignment]
     if not isinstance(network, Accelerated):
         network.__class__ = _accelerated_class(network.__class__)  # type: ignore[arg-type]
     assert isinstance(network, Accelerated)

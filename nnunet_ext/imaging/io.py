@@ -59,14 +59,23 @@ def read_geometry(path: Path) -> tuple[tuple[int, ...], np.ndarray]:
     return reader.GetSize(), _LPS_TO_RAS @ affine
 
 
-def read_volume(path: Path) -> Volume:
-    """A volume in its stored type, or in float32 where a NIfTI scales its values."""
+def read_volume(path: Path, *, compact: bool = False) -> Volume:
+    """A volume in its stored type, or in float32 where a NIfTI scales its values.
+
+    With `compact`, a wider type gives way to int16 if that holds every value, as it does for most CT.
+    """
     shape, affine = read_geometry(path)
     array = None
     for start, slab in _slabs(path):
+        stored = slab.dtype.newbyteorder("=")
         if array is None:
-            array = np.empty(shape[::-1], slab.dtype.newbyteorder("="))
-        array[start : start + len(slab)] = slab
+            array = np.empty(shape[::-1], np.int16 if compact and stored.itemsize > 2 else stored)
+        part = slice(start, start + len(slab))
+        with np.errstate(invalid="ignore"):
+            array[part] = slab
+        if array.dtype != stored and not np.array_equal(array[part], slab):
+            earlier, array = array[:start], np.empty(array.shape, stored)
+            array[:start], array[part] = earlier, slab
     assert array is not None
     return Volume(array.T, affine)
 

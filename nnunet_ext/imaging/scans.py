@@ -29,7 +29,7 @@ class Scan:
         if self.problem:
             raise UserError(self.problem)
         if not self.is_dicom:
-            return read_volume(self.files[0])
+            return read_volume(self.files[0], compact=True)
         from nnunet_ext.imaging.dicom import read_series  # pydicom is slow to import
 
         return read_series(((path.name, path.read_bytes()) for path in self.files), "The series")

@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.resampling import storage_type
 from nnunet_ext.inference.scores import from_logits, margins
-from nnunet_ext.inference.shelf import Shelf
+from nnunet_ext.inference.shelf import Shelf, box_reader
 from nnunet_ext.inference.tiling import Tile, Tiling
 
 BATCH_VOXELS = {"cpu": 1 << 17, "cuda": 1 << 22}
@@ -39,14 +39,14 @@ class Blend:
         self.model, patch = model, model.configuration.patch_size
         missing = [max(width - size, 0) for width, size in zip(patch, image.shape, strict=True)]
         self.unpadded = tuple(slice(n // 2, n // 2 + size) for n, size in zip(missing, image.shape, strict=True))
-        self.image = (
-            pad(image, [side for n in missing[::-1] for side in (n // 2, n - n // 2)]) if any(missing) else image
-        )
-        self.tiling = Tiling(self.image.shape, patch, image.device)
+        if any(missing):
+            image = pad(image, [side for n in missing[::-1] for side in (n // 2, n - n // 2)])
+        self._read = box_reader(image)
+        self.tiling = Tiling(image.shape, patch, image.device)
         self.mirrorings = mirrorings(model.mirror_axes if mirror else ())
         self.all_views = len(self.mirrorings) * len(model.networks)
         channels = model.labels.num_segmentation_heads - (not model.labels.has_regions)
-        shape = (channels, *self.image.shape)
+        shape = (channels, *image.shape)
         self.scores = torch.zeros(shape, dtype=storage_type(shape), device=image.device)
         self.views = torch.zeros(self.tiling.counts, dtype=torch.int64)
         self.scatter = torch.zeros(*self.tiling.counts, 2, channels, device=image.device)
@@ -60,15 +60,15 @@ class Blend:
             if not own:
                 continue
             flips = [self.mirrorings[(view // folds + fold) % len(self.mirrorings)] for _, view in own]
-            patches = [self.image[self.tiling.box(tile)].flip(axes) for (tile, _), axes in zip(own, flips, strict=True)]
-            with torch.autocast("cuda", enabled=self.image.is_cuda):
+            patches = [self._read(self.tiling.box(tile)).flip(axes) for (tile, _), axes in zip(own, flips, strict=True)]
+            with torch.autocast("cuda", enabled=self.scores.is_cuda):
                 batch = network(torch.stack(patches)[:, None].float())
             for job, axes, logits in zip(own, flips, batch, strict=True):
                 results[job] = from_logits(logits, self.model.labels).flip([axis + 1 for axis in axes])
         return [results[job] for job in jobs]
 
     def _outputs(self, jobs: Iterable[tuple[Tile, int]]) -> Iterable[Tensor]:
-        jobs, size = iter(jobs), max(BATCH_VOXELS[self.image.device.type] // prod(self.tiling.patch), 1)
+        jobs, size = iter(jobs), max(BATCH_VOXELS[self.scores.device.type] // prod(self.tiling.patch), 1)
         while batch := list(islice(jobs, size)):
             yield from self._run(batch)
 

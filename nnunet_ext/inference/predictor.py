@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from nnunet_ext.acceleration.hardware import return_freed_memory
 from nnunet_ext.errors import UserError
 from nnunet_ext.evaluation.labels import healthy_liver, structures_in
 from nnunet_ext.imaging.geometry import reoriented
@@ -92,12 +93,14 @@ class Predictor:
         self._check(scan)
         grids, labels = Grids.of(scan, self.model), self.model.labels
         blend = Blend(grids.network_input(self.device), self.model, mirror=self.mirror)
+        return_freed_memory()
         if self.exact or probabilities:
             blend.extend(torch.full_like(blend.views, blend.all_views))
         else:
             settle(blend, self._liver_channel())
         scores, work = blend.scores[(slice(None), *blend.unpadded)], float(blend.views.float().mean() / blend.all_views)
         del blend
+        return_freed_memory()
         if not scores.amax().isfinite():
             raise UserError(f"The model in {self.model.folder} puts out NaN. Its weights are damaged: copy it again.")
 
@@ -110,6 +113,8 @@ class Predictor:
             view[box] = to_labels(slab, labels).cpu().numpy()
             if chances is not None:
                 chances[(slice(None), *box)] = to_probabilities(slab, labels).half().cpu().numpy()
+        del scores
+        return_freed_memory()
         if chances is not None:
             chances = chances.transpose(0, *(axis + 1 for axis in self.model.plans.transpose_backward))
         return Prediction(mask, work, chances)

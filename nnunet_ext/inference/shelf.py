@@ -1,14 +1,31 @@
-"""Tiles' scores that wait for more views. A long scan on fine plans has gigabytes of them."""
+"""What the sliding window needs only a tile at a time. A long scan on fine plans has gigabytes of that."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from tempfile import TemporaryFile
 from typing import IO
 from weakref import finalize
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from nnunet_ext.imaging.geometry import Box
+
 KEPT_BYTES = 1 << 27
+
+
+def box_reader(volume: Tensor) -> Callable[[Box], Tensor]:
+    """A function for `volume[box]`. Beyond `KEPT_BYTES` it reads from a nameless file, and lets go of `volume`."""
+    if not volume.is_cpu or volume.nbytes <= KEPT_BYTES:
+        return volume.__getitem__
+    file, shape, dtype = TemporaryFile(), tuple(volume.shape), volume.numpy().dtype  # noqa: SIM115
+    volume.numpy().tofile(file)
+
+    def read(box: Box) -> Tensor:
+        return torch.from_numpy(np.array(np.memmap(file, dtype, "r", shape=shape)[box]))
+
+    finalize(read, file.close)
+    return read
 
 
 class Shelf:

@@ -71,6 +71,14 @@ def test_float32_outputs_and_gradients_match_the_plain_network(name):
     torch.testing.assert_close(fast.state_dict(), plain.state_dict())
 
 
+@pytest.mark.parametrize("name", NETWORKS)
+def test_inference_in_place_matches_the_plain_network(name):
+    torch.manual_seed(0)
+    plain, x = NETWORKS[name]().eval(), torch.randn(2, 1, 16, 32, 32)
+    with torch.inference_mode():
+        assert error(accelerate(deepcopy(plain), bfloat16=False)(x), plain(x)) < 1e-4
+
+
 @pytest.mark.parametrize("layer", [nn.BatchNorm3d(6), nn.InstanceNorm3d(6, affine=True), nn.PReLU()])
 @pytest.mark.parametrize("shape", [(3, 5, 7), (8, 16, 16)])
 def test_each_backward_pass_matches_pytorchs_in_float64(layer, shape):

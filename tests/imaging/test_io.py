@@ -79,3 +79,14 @@ def test_a_nifti_is_read_whether_or_not_its_ending_is_right_about_compression(tm
 def test_one_hot_channels_are_refused(tmp_path):
     with pytest.raises(UserError, match="one value per voxel"):
         read_labels(save(tmp_path / "a.nii", np.zeros((4, 4, 4, 3), np.uint8)))
+
+
+@pytest.mark.parametrize(("odd", "dtype"), [(7, "i2"), (0.5, "f4"), (40000, "f4"), (np.nan, "f4")])
+@pytest.mark.parametrize("slice_number", [0, -1])
+def test_a_compact_read_changes_no_value(tmp_path, odd, dtype, slice_number):
+    array = np.random.default_rng(0).integers(-1000, 1000, (256, 256, 80)).astype("f4")
+    array[3, 4, slice_number] = odd
+    nibabel.save(nibabel.Nifti1Image(array, AFFINE), tmp_path / "a.nii")
+    found = read_volume(tmp_path / "a.nii", compact=True).array
+    assert found.dtype == dtype
+    np.testing.assert_array_equal(found, array)

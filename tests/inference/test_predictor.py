@@ -12,7 +12,7 @@ from nnunet_ext.imaging.geometry import reoriented
 from nnunet_ext.imaging.io import read_labels, read_volume
 from nnunet_ext.imaging.phantom import make_phantom
 from nnunet_ext.imaging.volume import Volume
-from nnunet_ext.inference import resampling
+from nnunet_ext.inference import resampling, shelf
 from nnunet_ext.inference.predictor import Predictor
 
 SCAN, TRUTH = make_phantom(9, spacing=8)
@@ -26,6 +26,7 @@ def dice(first, second):
 @pytest.mark.parametrize(("exact", "half"), [(True, False), (False, False), (True, True)])
 def test_two_folds_with_mirroring_agree_with_nnunets_predictor(lab, model_folder, monkeypatch, device, exact, half):
     monkeypatch.setattr(resampling, "FLOAT32_UP_TO", 0 if half else resampling.FLOAT32_UP_TO)
+    monkeypatch.setattr(shelf, "KEPT_BYTES", 0 if half else shelf.KEPT_BYTES)
     (lab.root / "in").mkdir()
     scan = shutil.copy(lab.images()[0], lab.root / "in")
     lab.predict(model_folder, lab.root / "in", lab.root / "stock", folds=(0, 1))
