@@ -1,22 +1,20 @@
-"""Stand-ins for single layers. Each computes its parent's function from its parent's weights, faster."""
+"""Stand-ins for single layers. Each computes its parent's function from its parent's weights, faster on CPU."""
 
 from collections.abc import Sequence
 from functools import partial
-from math import gcd, prod
+from math import prod
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_max_pool2d, batch_norm, conv3d, group_norm
+from torch.nn.functional import adaptive_max_pool2d, conv3d, group_norm
 
 from nnunet_ext.acceleration.gradients import Normalise, SharedSlopePReLU, suits, voxel_rows
-from nnunet_ext.acceleration.packed import packed_conv3d
 from nnunet_ext.acceleration.spectral import spectral_conv3d
-from nnunet_ext.networks.cbam import CBAM, SPACE
+from nnunet_ext.networks.cbam import CBAM
 from nnunet_ext.networks.multiscale import MultiScaleConv
 
 LARGE_KERNEL = (7, 7, 7)
 SPECTRAL_FROM_VOXELS = 4096
-PACKED_FROM_VOXELS = 1 << 15
 
 
 def needs_float32(x: Tensor, kernel: Sequence[int]) -> bool:
@@ -28,17 +26,7 @@ def needs_float32(x: Tensor, kernel: Sequence[int]) -> bool:
     return x.is_cpu and any(extent > 1 and size <= extent for size, extent in zip(x.shape[2:], kernel, strict=True))
 
 
-def _run_to_pack(x: Tensor, weight: Tensor) -> int:
-    """How many voxels a GPU does best to convolve as one."""
-    if x.is_cpu or prod(x.shape[2:]) < PACKED_FROM_VOXELS:
-        return 1
-    few, many = sorted(weight.shape[:2])
-    return gcd(x.shape[-1], 16 if many < 8 else 8 if few < 8 else 4 if many <= 16 else 1)
-
-
 def _large_conv(x: Tensor, weight: Tensor) -> Tensor:
-    if not x.is_cpu:
-        return packed_conv3d(x, weight, None, _run_to_pack(x, weight))
     with torch.autocast("cpu", enabled=False):
         if prod(x.shape[2:]) < SPECTRAL_FROM_VOXELS:
             return conv3d(x.to(weight.dtype), weight, padding="same").to(x.dtype)
@@ -46,14 +34,11 @@ def _large_conv(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class FastConv3d(nn.Conv3d):
-    """On a GPU, packs few channels. On CPU, transforms 7³ kernels, and leaves bfloat16 where it is unsafe."""
+    """Takes 7³ kernels through the Fourier transform, and leaves bfloat16 where it is unsafe."""
 
     def forward(self, x: Tensor) -> Tensor:
-        plain = self.stride == self.dilation == (1, 1, 1) and self.groups == 1 and self.padding_mode == "zeros"
-        plain = plain and self.padding == tuple((size - 1) / 2 for size in self.kernel_size)
-        if plain and (run := _run_to_pack(x, self.weight)) > 1:
-            return packed_conv3d(x, self.weight, self.bias, run)
-        if x.is_cpu and plain and self.kernel_size == LARGE_KERNEL and self.bias is None:
+        plain = self.stride == self.dilation == (1, 1, 1) and self.groups == 1 and self.bias is None
+        if x.is_cpu and plain and self.kernel_size == LARGE_KERNEL and self.padding == (3, 3, 3):
             return _large_conv(x, self.weight)
         if needs_float32(x, self.kernel_size):
             with torch.autocast("cpu", enabled=False):
@@ -102,10 +87,8 @@ class FastInstanceNorm3d(nn.InstanceNorm3d):
     """Keeps the layout, with several voxels to a row so that few channels still fill a vector."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.track_running_stats or not (x.is_cpu or self.affine):
+        if not x.is_cpu or self.track_running_stats:
             return super().forward(x)
-        if not x.is_cpu:
-            return self._on_gpu(x)
         if not (self.affine and suits(x)):
             return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
 
@@ -113,14 +96,6 @@ class FastInstanceNorm3d(nn.InstanceNorm3d):
             return _normalised(x, self, *_moments(x, len(x), self.weight))
 
         return Normalise.apply(x, self.weight, self.bias, kernel) if torch.is_grad_enabled() else kernel()[0]
-
-    def _on_gpu(self, x: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():
-            variance, mean = torch.var_mean(x.float(), SPACE, correction=0, keepdim=True)
-            scale = self.weight[:, None, None, None] * (variance + self.eps).rsqrt()
-            return ((x - mean) * scale + self.bias[:, None, None, None]).to(x.dtype)
-        samples = [batch_norm(one, None, None, self.weight, self.bias, True, 0.0, self.eps) for one in x.split(1)]
-        return torch.cat(samples) if len(x) > 1 else samples[0]
 
 
 class FastBatchNorm3d(nn.BatchNorm3d):
@@ -157,6 +132,8 @@ class FastMultiScaleConv(MultiScaleConv):
     """The three branches and their mix as one convolution."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu:
+            return super().forward(x)
         with torch.autocast("cpu", enabled=False):
             return _large_conv(x, self.folded_weight())
 

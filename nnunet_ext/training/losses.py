@@ -1,7 +1,5 @@
 """The losses that a recipe can choose."""
 
-from math import gcd
-
 import torch
 from nnunetv2.training.loss.compound_losses import DC_and_BCE_loss
 from nnunetv2.training.loss.dice import MemoryEfficientSoftDiceLoss
@@ -13,7 +11,6 @@ from nnunet_ext.evaluation.labels import LIVER, healthy_liver, structures_in
 from nnunet_ext.training.recipe import Loss
 
 SMOOTH = 1e-5
-FEW_CLASSES = 8
 
 
 class TverskyLoss(nn.Module):
@@ -54,16 +51,6 @@ class TverskyLoss(nn.Module):
         return 1 - ((hits + SMOOTH) / (hits + errors + SMOOTH)).mean()
 
 
-def _summed_products(first: Tensor, second: Tensor) -> Tensor:
-    """`first @ second.mT`. A GPU would give so small a product of such long rows to a single one of its processors."""
-    if first.is_cpu:
-        return first @ second.mT
-    if first.shape[1] <= FEW_CLASSES:
-        return (first[:, :, None] * second[:, None]).sum(3)
-    first, second = (rows.unflatten(2, (gcd(rows.shape[2], 512), -1)).transpose(1, 2) for rows in (first, second))
-    return (first @ second.mT).sum(1)
-
-
 class DiceAndCrossEntropy(nn.Module):
     """nnU-Net's loss for classes, from one softmax where it takes two.
 
@@ -82,7 +69,7 @@ class DiceAndCrossEntropy(nn.Module):
             logs, target = logits.float().flatten(2).log_softmax(1), target.flatten(2)
             truth = (target == torch.arange(logs.shape[1], device=target.device, dtype=target.dtype)[:, None]).float()
             # The ignore label is no class, so its voxels drop out of every product with `truth`.
-            confusion, sizes = _summed_products(truth, logs.exp()), truth.sum(2)
+            confusion, sizes = truth @ logs.exp().mT, truth.sum(2)
             entropy = -(truth * logs).sum() / sizes.sum().clamp(min=1)
             if self.pool_batch:
                 confusion = confusion.sum(0, keepdim=True)

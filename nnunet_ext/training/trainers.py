@@ -1,7 +1,6 @@
 """The trainers that follow a recipe."""
 
 import os
-from collections.abc import Callable
 from math import ceil, prod
 from typing import Any, ClassVar
 
@@ -11,7 +10,7 @@ from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
 from batchgeneratorsv2.transforms.utils.random import RandomTransform
 from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
-from torch import Tensor, nn
+from torch import nn
 
 from nnunet_ext.acceleration.hardware import has_compiler
 from nnunet_ext.errors import UserError
@@ -45,7 +44,6 @@ class RecipeTrainer(BudgetedTrainer):
     """
 
     recipe_name: ClassVar[str]
-    loss: Callable[..., Tensor]
 
     @refusing()
     def __init__(
@@ -131,8 +129,6 @@ class RecipeTrainer(BudgetedTrainer):
             self.num_iterations_per_epoch = ceil(len(train) / self.configuration_manager.batch_size)
             self.num_val_iterations_per_epoch = ceil(len(val) / self.configuration_manager.batch_size)
         super().initialize()
-        if self.device.type == "cuda" and self._do_i_compile():
-            self.loss = torch.compile(self.loss)
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, Any]:
         settings = self.recipe.optimizer

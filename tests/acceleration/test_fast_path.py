@@ -7,10 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from nnunet_ext.acceleration import layers
 from nnunet_ext.acceleration.hardware import has_compiler
 from nnunet_ext.acceleration.network import accelerate
-from nnunet_ext.acceleration.packed import packed_conv3d
 from nnunet_ext.acceleration.spectral import spectral_conv3d
 from nnunet_ext.networks import DAUNet, RMCNet
 from nnunet_ext.networks.cbam import CBAM
@@ -47,17 +45,6 @@ def test_spectral_convolution_equals_the_direct_one(shape, kernel, inputs, outpu
     torch.testing.assert_close(*results)
     gradient = torch.randn_like(results[1])
     torch.testing.assert_close(*(torch.autograd.grad(y, (x, weight), gradient) for y in results))
-
-
-@given(st.tuples(*[st.sampled_from([1, 3, 7])] * 3), st.integers(1, 8), st.integers(1, 3), st.integers(1, 3))
-def test_packed_convolution_equals_the_direct_one(kernel, run, runs, channels):
-    x = torch.randn(2, channels, 3, 4, run * runs, dtype=torch.float64, requires_grad=True)
-    weight = torch.randn(2, channels, *kernel, dtype=torch.float64, requires_grad=True)
-    bias = torch.randn(2, dtype=torch.float64, requires_grad=True)
-    results = packed_conv3d(x, weight, bias, run), nn.functional.conv3d(x, weight, bias, padding="same")
-    torch.testing.assert_close(*results)
-    gradient = torch.randn_like(results[1])
-    torch.testing.assert_close(*(torch.autograd.grad(y, (x, weight, bias), gradient) for y in results))
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -114,18 +101,15 @@ def test_bfloat16_gradients_are_right_on_maps_shallower_than_the_kernel(kernel, 
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_float16_on_cuda_stays_close_to_the_plain_network_on_the_cpu(monkeypatch, name, compiled):
-    monkeypatch.setattr(layers, "PACKED_FROM_VOXELS", 0)
+def test_cuda_agrees_with_the_cpu(name):
     torch.manual_seed(0)
-    plain, x = NETWORKS[name](), torch.randn(2, 1, 16, 32, 32)
-    fast = torch.compile(accelerate(deepcopy(plain)).cuda(), disable=not compiled)
-    fast.forward = torch.autocast("cuda")(fast.forward)
-    output, gradient = output_and_gradient(fast, x.cuda())
-    true_output, true_gradient = output_and_gradient(plain, x)
-    assert error(output.cpu(), true_output) < 0.02
-    assert torch.cosine_similarity(gradient.cpu(), true_gradient, dim=0) > 0.98
+    network, x = accelerate(NETWORKS[name](), bfloat16=False), torch.randn(2, 1, 16, 32, 32)
+    on_gpu = deepcopy(network).cuda()
+    assert all(parameter.is_contiguous() for parameter in on_gpu.parameters())
+    with torch.autocast("cuda"):
+        output = on_gpu(x.cuda())
+    assert error(output.cpu(), network(x)) < 0.02
 
 
 @pytest.mark.parametrize("layer", [nn.BatchNorm3d(8), nn.InstanceNorm3d(8, affine=True), nn.PReLU(), CBAM(8)])
@@ -143,7 +127,7 @@ def test_each_bfloat16_layer_is_close_to_float64_on_a_large_map(layer):
 @pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
 def test_compiled_bfloat16_gradients_are_right_down_to_shallow_maps():
     torch.manual_seed(0)
-    first = [nn.Conv3d(1, 16, 3, 2, 1), nn.InstanceNorm3d(16, affine=True), nn.Conv3d(16, 16, 3, 2, 1)]
-    plain, x = nn.Sequential(*first, nn.Conv3d(16, 16, 3, 1, 1)), torch.randn(2, 1, 8, 12, 12)
+    layers = [nn.Conv3d(1, 16, 3, 2, 1), nn.InstanceNorm3d(16, affine=True), nn.Conv3d(16, 16, 3, 2, 1)]
+    plain, x = nn.Sequential(*layers, nn.Conv3d(16, 16, 3, 1, 1)), torch.randn(2, 1, 8, 12, 12)
     compiled = torch.compile(accelerate(deepcopy(plain), bfloat16=True))
     assert error(output_and_gradient(compiled, x)[1], output_and_gradient(plain, x)[1]) < 0.02

@@ -7,7 +7,7 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from scipy.ndimage import zoom
 from tiny_dataset import DEVICES, steps
 
-from nnunet_ext.training.device_transforms import AugmentedOnDevice, Blur, RotateAndScale, on_device
+from nnunet_ext.training.device_transforms import AugmentedOnDevice, Blur, RotateAndScale, on_device, opening_geometry
 from nnunet_ext.training.loading import make_repeatable
 
 CASES = {
@@ -45,6 +45,23 @@ def test_the_same_draws_give_batchgenerators_patches(case):
         for level, truth in zip(found["segmentation"], expected["segmentation"], strict=True):
             assert level.dtype == truth.dtype
             assert (level != truth).float().mean() < 0.004  # nnU-Net counts its votes in float16
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_needed_part_of_a_crop_gives_the_same_patch_as_all_of_it(case):
+    patch, source, *options = CASES[case]
+    transforms = on_device(pipeline(patch, *options), torch.device("cpu"))
+    geometry, read = opening_geometry(transforms), []
+    for seed in range(40):
+        affine = geometry.draw()
+        box = (slice(None), *(slice(*ends) for ends in geometry.needed([[0, size] for size in source], affine)))
+        expected = transforms(**sample(source, seed), affine=affine)
+        part = {key: values[box] for key, values in sample(source, seed).items()}
+        read.append(part["segmentation"].numel() / np.prod(source))
+        found = transforms(**part, affine=affine)
+        torch.testing.assert_close(found["image"], expected["image"], atol=2e-3, rtol=0)
+        assert (found["segmentation"][0] != expected["segmentation"][0]).float().mean() < 0.004
+    assert np.mean(read) < 0.7
 
 
 @pytest.mark.parametrize("device", DEVICES)
