@@ -33,6 +33,12 @@ def _large_conv(x: Tensor, weight: Tensor) -> Tensor:
         return spectral_conv3d(x, weight)
 
 
+def _in_two_parts(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The nearest bfloat16, and what that leaves."""
+    high = values.bfloat16()
+    return high, (values - high).bfloat16()
+
+
 class FastConv3d(nn.Conv3d):
     """Takes 7³ kernels through the Fourier transform, and leaves bfloat16 where it is unsafe."""
 
@@ -43,6 +49,11 @@ class FastConv3d(nn.Conv3d):
         if needs_float32(x, self.kernel_size):
             with torch.autocast("cpu", enabled=False):
                 return super().forward(x.to(self.weight.dtype))
+        if self.in_channels == 1 and x.is_cpu and torch.is_autocast_enabled("cpu") and not self.training:
+            # Rounding the scan and the first kernels shifts all intensities alike, which moves a faint lesion's edge.
+            (high, low), (kernel, rest) = _in_two_parts(x[:, 0]), _in_two_parts(self.weight)
+            parts = torch.stack([high, low, high], dim=-1).movedim(-1, 1)
+            return self._conv_forward(parts, torch.cat([kernel, kernel, rest], dim=1), self.bias)
         return super().forward(x)
 
 

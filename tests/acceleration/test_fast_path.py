@@ -66,6 +66,14 @@ def test_inference_in_place_matches_the_plain_network(name):
         assert error(accelerate(deepcopy(plain), bfloat16=False)(x), plain(x)) < 1e-4
 
 
+def test_in_prediction_the_first_convolution_only_rounds_its_result():
+    torch.manual_seed(0)
+    plain, x = nn.Sequential(nn.Conv3d(1, 8, 3, bias=False)).eval(), 3 + torch.randn(2, 1, 8, 12, 12)
+    with torch.inference_mode():
+        found, truth = accelerate(deepcopy(plain), bfloat16=True)(x), plain(x)
+    assert error(found, truth) < 1.05 * error(truth.bfloat16(), truth)
+
+
 @pytest.mark.parametrize("layer", [nn.BatchNorm3d(6), nn.InstanceNorm3d(6, affine=True), nn.PReLU()])
 @pytest.mark.parametrize("shape", [(3, 5, 7), (8, 16, 16)])
 def test_each_backward_pass_matches_pytorchs_in_float64(layer, shape):
