@@ -1,4 +1,5 @@
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import torch
@@ -120,10 +121,10 @@ def test_cuda_agrees_with_the_cpu(name):
     assert error(output.cpu(), network(x)) < 0.02
 
 
-@pytest.mark.parametrize("layer", [nn.BatchNorm3d(8), nn.InstanceNorm3d(8, affine=True), nn.PReLU(), CBAM(8)])
+@pytest.mark.parametrize("layer", [nn.BatchNorm3d, partial(nn.InstanceNorm3d, affine=True), lambda _: nn.PReLU(), CBAM])
 def test_each_bfloat16_layer_is_close_to_float64_on_a_large_map(layer):
-    torch.manual_seed(0)
-    plain, x = nn.Sequential(nn.Conv3d(2, 8, 1), deepcopy(layer)), 1 + torch.randn(2, 2, 24, 48, 48)
+    torch.manual_seed(0)  # one draw in fifty leaves a unit of CBAM's MLP so near zero that rounding switches it
+    plain, x = nn.Sequential(nn.Conv3d(2, 8, 1), layer(8)), 1 + torch.randn(2, 2, 24, 48, 48)
 
     def gradients(network, x):
         (network(x) - x[:, :1].square()).square().mean().backward()
