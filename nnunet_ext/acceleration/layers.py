@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d, conv3d, group_norm
 
 from nnunet_ext.acceleration.gradients import Normalise, SharedSlopePReLU, suits, voxel_rows
+from nnunet_ext.acceleration.hardware import multiplies_slowly
 from nnunet_ext.acceleration.spectral import spectral_conv3d
+from nnunet_ext.acceleration.winograd import WinogradConv3d, repays
 from nnunet_ext.networks.cbam import CBAM
 from nnunet_ext.networks.multiscale import MultiScaleConv
 
-LARGE_KERNEL = (7, 7, 7)
 SPECTRAL_FROM_VOXELS = 4096
 
 
@@ -40,12 +41,26 @@ def _in_two_parts(values: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class FastConv3d(nn.Conv3d):
-    """Takes 7³ kernels through the Fourier transform, and leaves bfloat16 where it is unsafe."""
+    """Takes 7³ kernels through Fourier's transform and 3³ through Winograd's, and leaves bfloat16 where unsafe."""
+
+    def _is_plain_cube(self, size: int) -> bool:
+        plain = self.stride == self.dilation == (1, 1, 1) and self.groups == 1 and self.padding_mode == "zeros"
+        return plain and self.kernel_size == (size,) * 3 and self.padding == (size // 2,) * 3
+
+    def _in_float32(self, x: Tensor) -> Tensor:
+        if self._is_plain_cube(3) and multiplies_slowly() and repays(x, self.weight):
+            return WinogradConv3d.apply(x, self.weight, self.bias)
+        if torch.backends.mkldnn.is_available() and self.padding_mode == "zeros" and isinstance(self.padding, tuple):
+            # For a batch of one, PyTorch often prefers a kernel that is slower and loses the layout.
+            settings = (self.padding, self.stride, self.dilation, self.groups)
+            return torch.mkldnn_convolution(x, self.weight, self.bias, *settings)
+        return super().forward(x)
 
     def forward(self, x: Tensor) -> Tensor:
-        plain = self.stride == self.dilation == (1, 1, 1) and self.groups == 1 and self.bias is None
-        if x.is_cpu and plain and self.kernel_size == LARGE_KERNEL and self.padding == (3, 3, 3):
+        if x.is_cpu and self._is_plain_cube(7) and self.bias is None:
             return _large_conv(x, self.weight)
+        if suits(x) and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+            return self._in_float32(x)
         if needs_float32(x, self.kernel_size):
             with torch.autocast("cpu", enabled=False):
                 return super().forward(x.to(self.weight.dtype))
@@ -58,13 +73,15 @@ class FastConv3d(nn.Conv3d):
 
 
 class FastConvTranspose3d(nn.ConvTranspose3d):
-    """Leaves bfloat16 where it is unsafe."""
+    """Keeps the layout, and leaves bfloat16 where it is unsafe."""
 
     def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
         if needs_float32(x, self.kernel_size):
             with torch.autocast("cpu", enabled=False):
-                return super().forward(x.to(self.weight.dtype), output_size)
-        return super().forward(x, output_size)
+                y = super().forward(x.to(self.weight.dtype), output_size)
+        else:
+            y = super().forward(x, output_size)
+        return y.contiguous(memory_format=torch.channels_last_3d) if suits(x) else y
 
 
 def _moments(x: Tensor, groups: int, like: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 from torch import nn
 
-from nnunet_ext.acceleration.hardware import has_compiler
+from nnunet_ext.acceleration.hardware import has_compiler, multiplies_slowly
 from nnunet_ext.errors import UserError
 from nnunet_ext.evaluation.labels import TUMOR, healthy_liver, structures_in
 from nnunet_ext.training import preflight
@@ -117,6 +117,8 @@ class RecipeTrainer(BudgetedTrainer):
             return super()._do_i_compile()
         if forced := os.environ.get("nnUNet_compile"):  # noqa: SIM112
             return forced.lower() in ("true", "1", "t")
+        if multiplies_slowly():  # compiled, it would lose Winograd's convolution
+            return False
         budget, settings = self.current_budget(), self.configuration_manager
         if budget.unit == "min":
             return budget.amount >= MINUTES_THAT_REPAY_COMPILING and has_compiler()

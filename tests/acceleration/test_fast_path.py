@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from nnunet_ext.acceleration import layers
 from nnunet_ext.acceleration.hardware import has_compiler
 from nnunet_ext.acceleration.network import accelerate
 from nnunet_ext.acceleration.spectral import spectral_conv3d
+from nnunet_ext.acceleration.winograd import WinogradConv3d
 from nnunet_ext.networks import DAUNet, RMCNet
 from nnunet_ext.networks.cbam import CBAM
 
@@ -46,6 +48,30 @@ def test_spectral_convolution_equals_the_direct_one(shape, kernel, inputs, outpu
     torch.testing.assert_close(*results)
     gradient = torch.randn_like(results[1])
     torch.testing.assert_close(*(torch.autograd.grad(y, (x, weight), gradient) for y in results))
+
+
+@given(st.tuples(*[st.integers(1, 27)] * 3), st.integers(1, 3), st.integers(1, 3))
+def test_winograds_convolution_equals_the_direct_one(shape, inputs, outputs):
+    shapes = (2, inputs, *shape), (outputs, inputs, 3, 3, 3), (outputs,)
+    arguments = [torch.randn(size, dtype=torch.float64, requires_grad=True) for size in shapes]
+    results = WinogradConv3d.apply(*arguments), nn.functional.conv3d(*arguments, padding=1)
+    torch.testing.assert_close(*results)
+    gradient = torch.randn_like(results[1])
+    torch.testing.assert_close(*(torch.autograd.grad(y, arguments, gradient) for y in results))
+
+
+@pytest.mark.parametrize("winograd", [False, True])
+@pytest.mark.parametrize("batch", [1, 2])
+def test_wide_float32_convolutions_keep_the_layout_and_match_float64(monkeypatch, winograd, batch):
+    monkeypatch.setattr(layers, "multiplies_slowly", lambda: winograd)
+    plain = nn.Sequential(nn.Conv3d(1, 96, 3, 2, 1), nn.Conv3d(96, 96, 3, 1, 1), nn.ConvTranspose3d(96, 4, 2, 2))
+    fast, x, seen = accelerate(deepcopy(plain), bfloat16=False), 1 + torch.randn(batch, 1, 14, 40, 16), []
+    for layer in fast:
+        layer.register_forward_hook(lambda _, __, y: seen.append(y))
+    for found, truth in zip(output_and_gradient(fast, x), output_and_gradient(plain.double(), x.double()), strict=True):
+        assert error(found, truth) < 2e-5
+    assert all(y.is_contiguous(memory_format=torch.channels_last_3d) for y in seen)
+    assert seen[1].grad_fn.name().startswith("Winograd") == winograd
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -136,7 +162,7 @@ def test_each_bfloat16_layer_is_close_to_float64_on_a_large_map(layer):
 @pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
 def test_compiled_bfloat16_gradients_are_right_down_to_shallow_maps():
     torch.manual_seed(0)
-    layers = [nn.Conv3d(1, 16, 3, 2, 1), nn.InstanceNorm3d(16, affine=True), nn.Conv3d(16, 16, 3, 2, 1)]
-    plain, x = nn.Sequential(*layers, nn.Conv3d(16, 16, 3, 1, 1)), torch.randn(2, 1, 8, 12, 12)
+    first = [nn.Conv3d(1, 16, 3, 2, 1), nn.InstanceNorm3d(16, affine=True), nn.Conv3d(16, 16, 3, 2, 1)]
+    plain, x = nn.Sequential(*first, nn.Conv3d(16, 16, 3, 1, 1)), torch.randn(2, 1, 8, 12, 12)
     compiled = torch.compile(accelerate(deepcopy(plain), bfloat16=True))
     assert error(output_and_gradient(compiled, x)[1], output_and_gradient(plain, x)[1]) < 0.02

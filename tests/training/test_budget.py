@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,4 +71,7 @@ def test_warm_up_then_constant(lab):
 def test_a_cpu_run_compiles_when_that_repays_or_is_asked_for(lab, monkeypatch, budget, variable, compiler, compiles):
     monkeypatch.setenv("nnUNet_compile", variable)
     monkeypatch.setattr("nnunet_ext.training.trainers.has_compiler", lambda: compiler)
-    assert lab.trainer(f"DAUNetTrainer{budget}")._do_i_compile() == compiles
+    trainer = lab.trainer(f"DAUNetTrainer{budget}")
+    for winograd in (False, True):
+        monkeypatch.setattr("nnunet_ext.training.trainers.multiplies_slowly", partial(bool, winograd))
+        assert trainer._do_i_compile() == (compiles and (variable == "true" or not winograd))
