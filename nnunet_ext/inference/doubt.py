@@ -6,7 +6,7 @@ Tiles get more views, the most useful first, until few changes are to be expecte
 lesions that there are. A lesion can only come or go at a peak of its margin.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 from math import prod
 
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from nnunet_ext.imaging.geometry import Box
 from nnunet_ext.inference.blend import Blend
-from nnunet_ext.inference.resampling import along, slabs, span
+from nnunet_ext.inference.resampling import along_each, slabs, span
 from nnunet_ext.inference.scores import margins
 
 # What may be expected to change: a fraction of each label, or at least a volume, and a number of lesions.
@@ -51,13 +51,6 @@ def _boxes_above(blend: Blend, limit: float) -> Iterator[Box]:
             yield part, span(above.any(1)), span(above.any(0))
 
 
-def _mapped(values: Tensor, matrices: Sequence[Tensor], order: Sequence[int]) -> Tensor:
-    """From tiles to voxels or back. The weights are a product over the axes, so each axis can be taken by itself."""
-    for axis in order:
-        values = along(values, matrices[axis], axis)
-    return values
-
-
 def _peaks(blend: Blend, channels: Tensor, voxels: Tensor) -> Tensor:
     """Whether each of `channels` has, at its column of `voxels`, a margin as high as at all the neighbours."""
     steps = voxels.new_tensor(list(product((0, -1, 1), repeat=3))).T[..., None]
@@ -67,7 +60,7 @@ def _peaks(blend: Blend, channels: Tensor, voxels: Tensor) -> Tensor:
     return around[0] >= around.amax(0)
 
 
-def _risks(blend: Blend, variances: Tensor, liver: int | None) -> Tensor:
+def _risks(blend: Blend, variances: Tensor, liver: int | None, voxel_mm3: float) -> Tensor:
     """Indexed [voxels or peaks, channel, tile]: each tile's share in the expected changes, over those tolerated."""
     grid, reach = variances.unflatten(1, blend.tiling.counts), REACH * float(variances.max().sqrt())
     changes, sizes = grid.new_zeros(2, *grid.shape), grid.new_zeros(len(grid))
@@ -75,17 +68,17 @@ def _risks(blend: Blend, variances: Tensor, liver: int | None) -> Tensor:
     for box in _boxes_above(blend, -reach):
         squares = [weights[:, part].square() for weights, part in zip(blend.tiling.weights, box, strict=True)]
         margin = margins(blend.scores[:, *box].float(), blend.model.labels)
-        variance = _mapped(grid, [matrix.T for matrix in squares], (0, 1, 2)).clamp_(min=1e-12)
+        variance = along_each(grid, [matrix.T for matrix in squares], (0, 1, 2)).clamp_(min=1e-12)
         sizes += (margin > 0).flatten(1).count_nonzero(1)
         close = (margin.square() < REACH**2 * variance).nonzero().T
         shares, variance = torch.zeros_like(margin), variance[*close]
         shares[*close] = torch.special.ndtr(-margin[*close].abs() / variance.sqrt()) / variance
-        changes[0] += _mapped(shares, squares, (2, 1, 0))
+        changes[0] += along_each(shares, squares, (2, 1, 0))
         corner = close.new_tensor([[part.start] for part in box])
         for some in close[:, ~is_liver[close[0]]].split(PEAKS_AT_ONCE, dim=1):
             shares[*some] *= _peaks(blend, some[0], some[1:] + corner)
-        changes[1, ~is_liver] += _mapped(shares[~is_liver], squares, (2, 1, 0))
-    smallest = SMALLEST_TOLERANCE_MM3 / prod(blend.model.configuration.spacing)
+        changes[1, ~is_liver] += along_each(shares[~is_liver], squares, (2, 1, 0))
+    smallest = SMALLEST_TOLERANCE_MM3 / voxel_mm3
     volumes = (sizes * torch.where(is_liver, LIVER_TOLERANCE, LESION_TOLERANCE)).clamp(min=smallest)
     return (changes * grid).flatten(2) / torch.stack([volumes, torch.full_like(volumes, PEAK_TOLERANCE)])[..., None]
 
@@ -115,7 +108,7 @@ def settle(blend: Blend, liver: int | None) -> None:
         blend.extend(wanted.long())
     while blend.views.min() < blend.all_views:
         variances = _variances(blend, blend.views)
-        risks = _risks(blend, variances, liver)
+        risks = _risks(blend, variances, liver, voxel_mm3)
         unsettled = risks.sum(2) > 1
         if not unsettled.any():
             return

@@ -15,7 +15,7 @@ from nnunet_ext.errors import UserError
 from nnunet_ext.imaging.geometry import Box, bounding_box, reoriented
 from nnunet_ext.imaging.volume import Volume
 from nnunet_ext.inference.model import Model
-from nnunet_ext.inference.resampling import NONE, RESAMPLERS, Resampling, along, slabs, span
+from nnunet_ext.inference.resampling import NONE, RESAMPLERS, Resampling, along_each, slabs, span
 
 # Whether each of nnU-Net's readers turns a scan to RAS.
 READERS = {"SimpleITKIO": False, "NibabelIO": False, "SimpleITKIOWithReorient": True, "NibabelIOWithReorient": True}
@@ -114,7 +114,7 @@ class Grids:
         corner = [crop.start + part.start for crop, part in zip(self.crop, rows, strict=True)]
         for part in slabs(tuple(map(len, matrices))):
             used = span(matrices[0][part].any(0))
-            slab = along(scores[:, used, columns[1], columns[2]].float(), matrices[0][part, used], 0)
-            slab = along(along(slab, matrices[2][:, columns[2]], 2), matrices[1][:, columns[1]], 1)
+            cut = (matrices[0][part, used], matrices[1][:, columns[1]], matrices[2][:, columns[2]])
+            slab = along_each(scores[:, used, columns[1], columns[2]].float(), cut, (0, 2, 1))
             starts = (corner[0] + part.start, *corner[1:])
             yield tuple(slice(start, start + size) for start, size in zip(starts, slab.shape[1:], strict=True)), slab

@@ -68,6 +68,13 @@ def along(values: Tensor, matrix: Tensor, axis: int) -> Tensor:
     return matrix @ values if axis == 1 else values @ matrix.T
 
 
+def along_each(values: Tensor, matrices: Sequence[Tensor], order: Sequence[int]) -> Tensor:
+    """Apply one matrix to each of the last three axes. Their `order` decides only the cost."""
+    for axis in order:
+        values = along(values, matrices[axis], axis)
+    return values
+
+
 @dataclass(frozen=True)
 class Resampling:
     """`matrices[axis]` has a row for each new position and a column for each old one.

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from nnunet_ext.acceleration import layers
+from nnunet_ext.acceleration import convolutions
 from nnunet_ext.acceleration.hardware import has_compiler
 from nnunet_ext.acceleration.network import accelerate
 from nnunet_ext.acceleration.spectral import spectral_conv3d
@@ -63,7 +63,7 @@ def test_winograds_convolution_equals_the_direct_one(shape, inputs, outputs):
 @pytest.mark.parametrize("winograd", [False, True])
 @pytest.mark.parametrize("batch", [1, 2])
 def test_wide_float32_convolutions_keep_the_layout_and_match_float64(monkeypatch, winograd, batch):
-    monkeypatch.setattr(layers, "multiplies_slowly", lambda: winograd)
+    monkeypatch.setattr(convolutions, "multiplies_slowly", lambda: winograd)
     plain = nn.Sequential(nn.Conv3d(1, 96, 3, 2, 1), nn.Conv3d(96, 96, 3, 1, 1), nn.ConvTranspose3d(96, 4, 2, 2))
     fast, x, seen = accelerate(deepcopy(plain), bfloat16=False), 1 + torch.randn(batch, 1, 14, 40, 16), []
     for layer in fast:
