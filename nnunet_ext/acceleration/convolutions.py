@@ -57,7 +57,8 @@ class FastConv3d(nn.Conv3d):
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and self._is_plain_cube(7) and self.bias is None:
             return _large_conv(x, self.weight)
-        if suits(x) and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+        is_real = type(x) is Tensor  # the planner's dry run has fake ones
+        if suits(x) and is_real and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
             return self._in_float32(x)
         if needs_float32(x, self.kernel_size):
             with torch.autocast("cpu", enabled=False):

@@ -9,12 +9,14 @@ from functools import cache
 from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity
 WINDOW = len(POINTS) + 1
-TILE = WINDOW - 2
+KERNEL = 3
+TILE = WINDOW - KERNEL + 1
 CHANNELS_PER_TILE = 32
 FEWEST_KERNELS = 512
 FEWEST_VOXELS = 768
@@ -22,25 +24,25 @@ FEWEST_VOXELS = 768
 Block = tuple[int, range, range]
 
 
-def _powers(count: int) -> Tensor:
+def _powers(count: int) -> np.ndarray:
     """Evaluates a polynomial of `count` coefficients at each point."""
-    finite = torch.tensor(POINTS, dtype=torch.float64)[:, None] ** torch.arange(count)
-    return torch.cat([finite, torch.eye(count, dtype=torch.float64)[-1:]])
+    return np.vstack([np.vander(POINTS, count, increasing=True), np.eye(count)[-1]])
 
 
-FROM_WINDOW, FROM_KERNEL, FROM_TILE = torch.linalg.inv(_powers(WINDOW)).T, _powers(3), _powers(TILE)
+# By the number of values that each takes: a tile with its margin, a bare tile, or a kernel.
+TO_POINTS = {WINDOW: np.linalg.inv(_powers(WINDOW)).T, TILE: _powers(TILE), KERNEL: _powers(KERNEL)}
 
 
 @cache
-def _tiled(transform: Tensor, size: int, part: range, dtype: torch.dtype) -> tuple[Tensor, slice]:
-    """`transform` for all the tiles of `part` at once, indexed [(point, tile), voxel], and the voxels that it reads."""
-    width, tiles = transform.shape[1], range(0, len(part), TILE)
-    matrix = torch.zeros(WINDOW, len(tiles), tiles[-1] + width, dtype=dtype)
+def _tiled(extent: int, size: int, part: range) -> tuple[np.ndarray, slice]:
+    """`TO_POINTS[extent]` for all the tiles of `part`, indexed [(point, tile), voxel], and the voxels that it reads."""
+    tiles = range(0, len(part), TILE)
+    matrix = np.zeros((WINDOW, len(tiles), tiles[-1] + extent))
     for tile, start in enumerate(tiles):
-        matrix[:, tile, start : start + width] = transform
-    first = part.start - (width - TILE) // 2
+        matrix[:, tile, start : start + extent] = TO_POINTS[extent]
+    first = part.start - (extent - TILE) // 2
     start, stop = max(first, 0), min(first + matrix.shape[2], size)
-    return matrix.flatten(0, 1)[:, start - first : stop - first].contiguous(), slice(start, stop)
+    return matrix.reshape(WINDOW * len(tiles), -1)[:, start - first : stop - first].copy(), slice(start, stop)
 
 
 def _transformed(values: Tensor, first: Tensor, second: Tensor, out: Tensor | None = None) -> Tensor:
@@ -56,15 +58,15 @@ def _blocks(x: Tensor, weight: Tensor) -> Iterator[Block]:
         yield sample, range(z, min(z + TILE, depth)), range(y, min(y + tall, height))
 
 
-def _on_block(transform: Tensor, x: Tensor, block: Block) -> tuple[Tensor, Tensor, Tensor]:
-    """The voxels of `x` that `transform` reads for a block, and its matrices along depth and height."""
-    (first, z), (second, y) = (_tiled(transform, x.shape[axis], block[axis], x.dtype) for axis in (1, 2))
-    return x[block[0], z, y], first, second
+def _on_block(extent: int, x: Tensor, block: Block) -> tuple[Tensor, Tensor, Tensor]:
+    """The voxels of `x` that a block's tiles of `extent` cover, and their matrices along depth and height."""
+    (first, z), (second, y) = (_tiled(extent, x.shape[axis], part) for axis, part in enumerate(block[1:], 1))
+    return x[block[0], z, y], x.new_tensor(first), x.new_tensor(second)
 
 
-def _at_points(transform: Tensor, x: Tensor, block: Block) -> list[Tensor]:
+def _at_points(extent: int, x: Tensor, block: Block) -> list[Tensor]:
     """Each voxel's left neighbour, itself and its right one, indexed [point, voxel, channel]. A zero ends each row."""
-    (voxels, first, second), (width, channels) = _on_block(transform, x, block), x.shape[3:]
+    (voxels, first, second), (width, channels) = _on_block(extent, x, block), x.shape[3:]
     rows = x.new_empty(*voxels.shape[:2], width + 1, channels)
     rows[:, :, :-1], rows[:, :, -1] = voxels, 0
     values = x.new_empty(WINDOW * len(second) * (width + 1) + 2, channels)
@@ -74,26 +76,26 @@ def _at_points(transform: Tensor, x: Tensor, block: Block) -> list[Tensor]:
 
 
 def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    x, outputs, transform = x.movedim(1, -1), len(weight), FROM_KERNEL.to(weight.dtype)
+    x, outputs, transform = x.movedim(1, -1), len(weight), x.new_tensor(TO_POINTS[KERNEL])
     taps = _transformed(weight.permute(2, 3, 4, 1, 0), transform, transform).view(WINDOW**2, 3, -1, outputs)
     result = x.new_empty(*x.shape[:-1], outputs)
     for block in _blocks(x, weight):
-        left, middle, right = _at_points(FROM_WINDOW, x, block)
+        left, middle, right = _at_points(WINDOW, x, block)
         sums = torch.bmm(left, taps[:, 0]).baddbmm_(middle, taps[:, 1]).baddbmm_(right, taps[:, 2])
         if bias is not None:
             sums[POINTS.index(1) * (WINDOW + 1)] += bias  # every power of 1 is 1, so it reaches each voxel once
-        target, first, second = _on_block(FROM_TILE, result, block)
+        target, first, second = _on_block(TILE, result, block)
         values = _transformed(sums.view(WINDOW, len(second), -1), first.T, second.T)
         target.copy_(values.unflatten(2, (-1, outputs))[:, :, :-1])
     return result.movedim(-1, 1)
 
 
 def _weight_gradient(x: Tensor, weight: Tensor, gradient: Tensor) -> Tensor:
-    x, gradient, transform = x.movedim(1, -1), gradient.movedim(1, -1), FROM_KERNEL.T.to(weight.dtype)
+    x, gradient, transform = x.movedim(1, -1), gradient.movedim(1, -1), x.new_tensor(TO_POINTS[KERNEL].T)
     taps = x.new_zeros(3, WINDOW**2, *weight.shape[:2])
     for block in _blocks(x, weight):
-        changes = _at_points(FROM_TILE, gradient, block)[1].mT
-        for tap, rows in zip(taps, _at_points(FROM_WINDOW, x, block), strict=True):
+        changes = _at_points(TILE, gradient, block)[1].mT
+        for tap, rows in zip(taps, _at_points(WINDOW, x, block), strict=True):
             tap.baddbmm_(changes, rows)
     kernels = _transformed(taps.movedim(0, 1).unflatten(0, (WINDOW, WINDOW)), transform, transform)
     return kernels.view(3, 3, 3, *weight.shape[:2]).permute(3, 4, 0, 1, 2)

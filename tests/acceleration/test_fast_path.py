@@ -74,6 +74,14 @@ def test_wide_float32_convolutions_keep_the_layout_and_match_float64(monkeypatch
     assert seen[1].grad_fn.name().startswith("Winograd") == winograd
 
 
+def test_the_planners_dry_run_counts_the_same_on_the_fast_path_and_leaves_it_working(monkeypatch):
+    monkeypatch.setattr(convolutions, "multiplies_slowly", lambda: True)
+    plain = DAUNet(input_channels=1, num_classes=2, features_per_stage=(24, 32), strides=(1, 2))
+    fast, x = accelerate(deepcopy(plain), bfloat16=False), torch.randn(1, 1, 10, 14, 8)
+    assert fast.compute_conv_feature_map_size(x.shape[2:]) == plain.compute_conv_feature_map_size(x.shape[2:])
+    assert error(fast(x), plain(x)) < 1e-4
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 def test_float32_outputs_and_gradients_match_the_plain_network(name):
     torch.manual_seed(0)
