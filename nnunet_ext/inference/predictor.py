@@ -15,6 +15,7 @@ from nnunet_ext.imaging.volume import Volume
 from nnunet_ext.inference.blend import Blend
 from nnunet_ext.inference.doubt import settle
 from nnunet_ext.inference.grids import CT, Grids, unsupported
+from nnunet_ext.inference.lean import make_lean
 from nnunet_ext.inference.model import choose_device, load_model
 from nnunet_ext.inference.scores import to_labels, to_probabilities
 from nnunet_ext.training.checkpoints import FINAL
@@ -67,7 +68,7 @@ class Predictor:
                 "nnU-Net's own preprocessing. Use nnUNetv2_predict for this one."
             )
         for network in self.model.networks:
-            network.to(self.device)
+            make_lean(network.to(self.device))
         self.needs_ct = self.model.configuration.normalization_schemes[0] == CT and not assume_ct
         self.structures = structures_in(self.model.dataset)
 

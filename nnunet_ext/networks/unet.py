@@ -75,7 +75,7 @@ class Decoder(nn.Module):
         for head in list(self.seg_layers)[:-1]:
             head.requires_grad_(enabled)
 
-    def forward(self, skips: Sequence[Tensor]) -> list[Tensor]:
+    def forward(self, skips: list[Tensor]) -> list[Tensor]:
         """The logits of each active head, largest first."""
         *waiting, x = skips
         logits = []

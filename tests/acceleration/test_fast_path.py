@@ -3,9 +3,9 @@ from functools import partial
 
 import pytest
 import torch
-from dynamic_network_architectures.architectures.unet import PlainConvUNet
 from hypothesis import given
 from hypothesis import strategies as st
+from small_networks import NETWORKS
 from torch import nn
 
 from nnunet_ext.acceleration import convolutions
@@ -13,20 +13,8 @@ from nnunet_ext.acceleration.hardware import has_compiler
 from nnunet_ext.acceleration.network import accelerate
 from nnunet_ext.acceleration.spectral import spectral_conv3d
 from nnunet_ext.acceleration.winograd import WinogradConv3d
-from nnunet_ext.networks import DAUNet, RMCNet
+from nnunet_ext.networks import DAUNet
 from nnunet_ext.networks.cbam import CBAM
-
-STOCK_LAYERS = {
-    **{"norm_op": nn.InstanceNorm3d, "norm_op_kwargs": {"affine": True}},
-    **{"nonlin": nn.LeakyReLU, "nonlin_kwargs": {"inplace": True}},
-}
-NETWORKS = {
-    "unet": lambda: PlainConvUNet(1, 3, [8, 16, 32], nn.Conv3d, 3, [1, 2, 2], 2, 3, 2, True, **STOCK_LAYERS),
-    "daunet": lambda: DAUNet(input_channels=1, num_classes=3, features_per_stage=(8, 16, 32), strides=(1, 2, 2)),
-    "rmcnet": lambda: RMCNet(
-        input_channels=1, num_classes=3, features_per_stage=(8, 16, 16), strides=((1, 2, 2), 2, 1), dropout=0
-    ),
-}
 
 
 def error(value, truth):
