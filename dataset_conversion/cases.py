@@ -90,6 +90,6 @@ def _valid_receipt(saved: Path, folder: Path) -> Receipt | None:
     try:
         receipt = Receipt(**json.loads(saved.read_text()))
         intact = all((folder / name).stat().st_size == size for name, size in receipt.sizes.items())
-    except (FileNotFoundError, TypeError, ValueError):
+    except FileNotFoundError, TypeError, ValueError:
         return None
     return receipt if intact else None

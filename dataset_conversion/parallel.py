@@ -3,22 +3,18 @@
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import TypeVar
 
 from dataset_conversion.problems import Problems
 from nnunet_ext.progress import track
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 MOST_DEFAULT_WORKERS = 8
 
 
-def for_each_case(
+def for_each_case[Item, Result](
     job: Callable[[Item], Result], cases: Mapping[str, Item], problems: Problems, description: str, workers: int | None
 ) -> dict[str, Result]:
     """Each case's result, in the order of `cases`. A case that raises UserError adds to `problems` instead."""
-    pool = ThreadPoolExecutor(workers or min(os.cpu_count() or 1, MOST_DEFAULT_WORKERS))
+    pool = ThreadPoolExecutor(workers or min(os.process_cpu_count() or 1, MOST_DEFAULT_WORKERS))
     try:
         futures = {name: pool.submit(job, case) for name, case in cases.items()}
         for future in track(as_completed(futures.values()), description, len(futures)):

@@ -1,17 +1,14 @@
 """Progress on standard error: a bar on a terminal, and a few plain lines in a log file."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-Item = TypeVar("Item")
-
 MOST_LINES = 10
 
 
-def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
     """Yield the `total` items, and count each as done when the loop asks for the next."""
     console = Console(stderr=True)
     if console.is_interactive:

@@ -143,7 +143,7 @@ def _case_numbers(text: str, option: str) -> set[int]:
     return numbers
 
 
-def _report(conversion: "Conversion") -> None:
+def _report(conversion: Conversion) -> None:
     for case, repairs in conversion.repairs.items():
         for repair in repairs:
             print(f"Repaired {case}: {repair}")
@@ -154,7 +154,7 @@ def _report(conversion: "Conversion") -> None:
     print(f"Wrote {len(conversion.training)} training and {len(conversion.test)} test case(s) to {conversion.folder}")
 
 
-def _print_stats(found: "DatasetStats") -> None:
+def _print_stats(found: DatasetStats) -> None:
     print(f"{found.dataset}: {len(found.cases)} labelled case(s)\n")
     rows: dict[str, tuple[Distribution, int]] = {
         "In-plane spacing, mm": (found.in_plane_spacing_mm, 3),

@@ -113,7 +113,7 @@ def _options(
     common_cases: bool,
     allow_seen: bool,
     workers: int | None,
-) -> "Options":
+) -> Options:
     from nnunet_ext.evaluation.labels import Labels
     from nnunet_ext.evaluation.settings import MetricSettings
     from nnunet_ext.workflows.compare import Options
@@ -130,7 +130,7 @@ def _options(
     )
 
 
-def _show(result: "Result", output: Path) -> None:
+def _show(result: Result, output: Path) -> None:
     from nnunet_ext.evaluation.report.terminal import terminal_text
 
     typer.echo(f"{terminal_text(result)}\n\nReport: {output / 'report.html'}")

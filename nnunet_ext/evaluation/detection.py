@@ -44,7 +44,7 @@ class Detection:
     false_positives: int
 
     @classmethod
-    def total(cls, parts: Iterable["Detection"]) -> "Detection":
+    def total(cls, parts: Iterable[Detection]) -> Detection:
         parts = list(parts)
         return cls(*(sum(getattr(part, field.name) for part in parts) for field in fields(cls)))
 

@@ -30,7 +30,7 @@ class SurfaceDistances:
     directions: tuple[np.ndarray, np.ndarray]
 
     @classmethod
-    def between(cls, first: Mask, second: Mask, spacing: tuple[float, ...]) -> "SurfaceDistances":
+    def between(cls, first: Mask, second: Mask, spacing: tuple[float, ...]) -> SurfaceDistances:
         """Neither mask may be empty."""
         one, other = first.surface(), second.surface()
         if one.count() > other.count():  # The short result is then the one held while the other is computed.

@@ -27,7 +27,7 @@ class Labels:
     ignored: frozenset[int] = frozenset()
 
     @classmethod
-    def named(cls, labels: Mapping[str, int | list[int]], origin: str = "The labels") -> "Labels":
+    def named(cls, labels: Mapping[str, int | list[int]], origin: str = "The labels") -> Labels:
         """From names and values as in a `dataset.json`, regions included. The liver includes its tumours."""
         found: dict[str, frozenset[int]] = {}
         known = {0}
@@ -50,7 +50,7 @@ class Labels:
         return cls(structures, frozenset(known), found.get("ignore", frozenset()))
 
     @classmethod
-    def parse(cls, text: str) -> "Labels":
+    def parse(cls, text: str) -> Labels:
         """From text such as `liver=1,tumor=2` or `liver=5,other=1+2+3+4`."""
         labels: dict[str, int | list[int]] = {}
         for entry in text.split(","):

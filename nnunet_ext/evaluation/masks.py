@@ -17,7 +17,7 @@ class Mask:
     bits: np.ndarray
 
     @classmethod
-    def of(cls, labels: np.ndarray, values: Collection[int]) -> "Mask":
+    def of(cls, labels: np.ndarray, values: Collection[int]) -> Mask:
         """The voxels of a 3D array that hold one of `values`."""
         depth, height, width = labels.shape
         bits = np.zeros((depth, height, -(-width // 8)), np.uint8)
@@ -28,13 +28,13 @@ class Mask:
                 bits[start : start + step] |= np.packbits(slab == value, axis=2, bitorder="little")
         return cls(bits)
 
-    def __and__(self, other: "Mask") -> "Mask":
+    def __and__(self, other: Mask) -> Mask:
         return Mask(self.bits & other.bits)
 
-    def __sub__(self, other: "Mask") -> "Mask":
+    def __sub__(self, other: Mask) -> Mask:
         return Mask(self.bits & ~other.bits)
 
-    def __invert__(self) -> "Mask":
+    def __invert__(self) -> Mask:
         return Mask(~self.bits)
 
     @property
@@ -67,7 +67,7 @@ class Mask:
             points[:, axis] = indices[axis] * spacing[axis]
         return points
 
-    def surface(self) -> "Mask":
+    def surface(self) -> Mask:
         """The set voxels with a 6-neighbour that is not set. Beyond the box nothing is set."""
         padded = np.pad(self.bits, 1)
         inner = (self.bits << 1) | (padded[1:-1, 1:-1, :-2] >> 7)

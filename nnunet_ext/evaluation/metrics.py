@@ -68,7 +68,7 @@ class CaseMasks:
     @classmethod
     def of(
         cls, reference: np.ndarray, prediction: np.ndarray, spacing: Sequence[float], labels: tuple[Labels, Labels]
-    ) -> "CaseMasks":
+    ) -> CaseMasks:
         """From uint8 arrays on one grid, for the structures that both sides' `labels` have."""
         diagonal_mm = math.hypot(*(size * step for size, step in zip(reference.shape, spacing, strict=True)))
         order, box = memory_order(reference), bounding_box(reference, prediction)

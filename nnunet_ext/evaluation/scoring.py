@@ -73,7 +73,7 @@ def score_cases(
     scores: list[dict[str, CaseScores]] = [{} for _ in labels]
     repairs: dict[str, set[str]] = {}
     problems: dict[str, None] = {}
-    pool = ThreadPoolExecutor(workers or min(_MOST_DEFAULT_WORKERS, os.cpu_count() or 1))
+    pool = ThreadPoolExecutor(workers or min(_MOST_DEFAULT_WORKERS, os.process_cpu_count() or 1))
     try:
         jobs = [(case, index, pool.submit(score, case, index)) for case in cases for index in range(len(labels))]
         for case, index, job in track(jobs, "Scoring", len(jobs)):

@@ -58,7 +58,7 @@ class Spread:
     median: float | None
 
     @classmethod
-    def of(cls, values: Iterable[float]) -> "Spread":
+    def of(cls, values: Iterable[float]) -> Spread:
         array = np.fromiter(values, float)
         if not len(array):
             return cls(0, None, None, None)

@@ -67,7 +67,7 @@ def _extent(array: np.ndarray) -> list[tuple[int, int]]:
     found = dict(zip(order, (filled, np.flatnonzero(shadow.any(1)), np.flatnonzero(shadow.any(0))), strict=True))
     for axis in flipped:
         found[axis] = array.shape[axis] - 1 - found[axis][::-1]
-    return [(found[axis][0], found[axis][-1]) for axis in range(3)]
+    return [(int(found[axis][0]), int(found[axis][-1])) for axis in range(3)]
 
 
 def _product(values: tuple[float, ...]) -> str:

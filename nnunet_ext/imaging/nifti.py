@@ -29,7 +29,7 @@ class VolumeStream:
     scaling: tuple[float, float] = (1.0, 0.0)
 
     @classmethod
-    def of(cls, volume: Volume) -> "VolumeStream":
+    def of(cls, volume: Volume) -> VolumeStream:
         """Stream a volume that is already in memory."""
         return cls(volume.array.shape, volume.affine, volume.array.dtype, np.expand_dims(volume.array.T, 1))
 

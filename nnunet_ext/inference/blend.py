@@ -4,7 +4,7 @@ A view is one fold's network on one mirroring of a tile. Once every tile has had
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import combinations, islice
+from itertools import batched, combinations
 from math import prod
 
 import torch
@@ -68,8 +68,8 @@ class Blend:
         return [results[job] for job in jobs]
 
     def _outputs(self, jobs: Iterable[tuple[Tile, int]]) -> Iterable[Tensor]:
-        jobs, size = iter(jobs), max(BATCH_VOXELS[self.scores.device.type] // prod(self.tiling.patch), 1)
-        while batch := list(islice(jobs, size)):
+        size = max(BATCH_VOXELS[self.scores.device.type] // prod(self.tiling.patch), 1)
+        for batch in batched(jobs, size, strict=False):
             yield from self._run(batch)
 
     def extend(self, wanted: Tensor) -> None:

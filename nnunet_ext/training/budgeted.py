@@ -142,7 +142,7 @@ class BudgetedTrainer(nnUNetTrainer):
         self.print_plans()
         empty_cache(self.device)
         if self.local_rank == 0:
-            self.dataset_class.unpack_dataset(self.preprocessed_dataset_folder, num_processes=os.cpu_count())
+            self.dataset_class.unpack_dataset(self.preprocessed_dataset_folder, num_processes=os.process_cpu_count())
             model, fingerprint = Path(self.output_folder_base), "dataset_fingerprint.json"
             write_json(model / "plans.json", self.plans_manager.plans)
             write_json(model / "dataset.json", self.dataset_json)
@@ -226,7 +226,7 @@ class BudgetedTrainer(nnUNetTrainer):
         """A signal to the whole process group ends loader workers that were not forked, and the loader then fails."""
         try:
             yield
-        except (RuntimeError, OSError, EOFError):
+        except RuntimeError, OSError, EOFError:
             if not self.stop_signals.received:
                 raise
             self._save_and_exit(self.stop_signals.received)

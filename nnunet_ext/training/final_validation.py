@@ -24,7 +24,7 @@ from nnunetv2.utilities.label_handling.label_handling import convert_labelmap_to
 
 from nnunet_ext.files import atomic_path
 
-WORKERS = min(default_num_processes, os.cpu_count() or 1)
+WORKERS = min(default_num_processes, os.process_cpu_count() or 1)
 CASES_BETWEEN_BARRIERS = 20
 
 

@@ -82,8 +82,9 @@ class PatchLoader(nnUNetDataLoader):
         if self.sampling.epoch != "cases":
             return super().get_indices()
         epoch, position = divmod(self.batches_drawn, ceil(len(self.indices) / self.batch_size))
-        order = np.random.default_rng([self.order_seed, self.thread_id, epoch]).permutation(self.indices)
-        return order.take(range(position * self.batch_size, (position + 1) * self.batch_size), mode="wrap").tolist()
+        order = np.random.default_rng([self.order_seed, self.thread_id, epoch]).permutation(len(self.indices))
+        drawn = order.take(range(position * self.batch_size, (position + 1) * self.batch_size), mode="wrap")
+        return [self.indices[number] for number in drawn]
 
     def _case(self, name: str) -> tuple:
         if name in self._cases:

@@ -52,7 +52,7 @@ class SyntheticLesions(BasicTransform):
         radius = np.exp(np.random.uniform(*np.log(RADIUS_MM)))
         radii = radius * np.exp(np.random.uniform(-ELONGATION, ELONGATION, 3)) / self.spacing
         reach, centre = np.ceil(REACH * radii).astype(int), voxel + np.random.uniform(-0.5, 0.5, 3)
-        box = tuple(map(slice, np.maximum(voxel - reach, 0), np.minimum(voxel + reach + 1, image.shape)))
+        box = tuple(map(slice, np.maximum(voxel - reach, 0), np.minimum(voxel + reach + 1, image.shape), strict=True))
         squares = sum(
             ((axis - at) / length) ** 2 for axis, at, length in zip(np.ogrid[box], centre, radii, strict=True)
         )

@@ -77,7 +77,7 @@ def demo(output: Path, *, minutes: float = 0.9, announce: Callable[[str], None] 
     announce("Converting them to an nnU-Net dataset, planning and preprocessing")
     with _inside(work):
         convert_lits([work / "phantoms"], DATASET, val_cases=range(VALIDATION_CASES))
-        plans = plan(DATASET, PRESET, workers=min(os.cpu_count() or 1, 2))
+        plans = plan(DATASET, PRESET, workers=min(os.process_cpu_count() or 1, 2))
     predictions, models = {}, {}
     for name, family in TRAINERS.items():
         trainer = f"{family}_{minutes:g}min"

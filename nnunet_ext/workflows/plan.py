@@ -51,7 +51,7 @@ def _run(dataset: int, name: str, configuration: str, planner: Planner | None, w
     raw, file = dataset_folder("nnUNet_raw", dataset), _plans_file(dataset, name)
     if isinstance(planner, Preset):
         planner.check(raw / "dataset.json")
-    workers = workers or min(os.cpu_count() or 1, DEFAULT_WORKERS)
+    workers = workers or min(os.process_cpu_count() or 1, DEFAULT_WORKERS)
     changed = max(path.stat().st_mtime for path in [raw / "dataset.json", *raw.glob("*Tr/*")])
     fingerprint, bars = file.with_name("dataset_fingerprint.json"), sys.stderr.isatty()
     stale = not fingerprint.is_file() or fingerprint.stat().st_mtime < changed

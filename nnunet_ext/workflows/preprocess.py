@@ -82,7 +82,7 @@ def preprocess(dataset: int, plans: Path, configuration: str, workers: int, *, s
     named = PlansManager(str(plans)).get_configuration(configuration).preprocessor_class
     preprocessor = (MatrixPreprocessor if named is DefaultPreprocessor else named)(verbose=False)
     preprocessor.show_progress_bar = show_progress
-    with environment(OMP_NUM_THREADS=str(max((os.cpu_count() or 1) // workers, 1))):
+    with environment(OMP_NUM_THREADS=str(max((os.process_cpu_count() or 1) // workers, 1))):
         preprocessor.run(dataset, configuration, plans.stem, num_processes=workers)
     raw, references = dataset_folder("nnUNet_raw", dataset), plans.with_name("gt_segmentations")
     described = read_json(raw / "dataset.json")

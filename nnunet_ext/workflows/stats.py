@@ -51,7 +51,7 @@ class Distribution:
     tertiles: list[float]
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Distribution":
+    def of(cls, values: Sequence[float]) -> Distribution:
         sd = float(np.std(values, ddof=1)) if len(values) > 1 else None
         quartiles, tertiles = (np.quantile(values, np.arange(1, parts) / parts).tolist() for parts in (4, 3))
         return cls(min(values), max(values), float(np.mean(values)), sd, quartiles, tertiles)

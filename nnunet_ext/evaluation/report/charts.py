@@ -19,7 +19,7 @@ class Axis:
     high: float = 1.0
 
     @classmethod
-    def around(cls, title: str, values: list[float]) -> "Axis":
+    def around(cls, title: str, values: list[float]) -> Axis:
         span = max(values) - min(values) or 1.0
         power = 10.0 ** math.floor(math.log10(span / 5))
         step = next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= 5.001)

@@ -23,5 +23,5 @@ def _aligned(table: Table) -> str:
         f"{'<' if column < table.text_columns else '>'}{max(map(len, cells))}"
         for column, cells in enumerate(zip(*rows, strict=True))
     ]
-    lines = ["  " + "   ".join(map(format, row, forms)) for row in rows]
+    lines = ["  " + "   ".join(map(format, row, forms, strict=True)) for row in rows]
     return "\n".join([f"{table.title}. {table.caption}", *lines])
