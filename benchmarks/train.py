@@ -78,7 +78,7 @@ def matrix_peak(device):
 
 def measure(name, options):
     """Seconds of a step by workers and of a forward pass, the share of the matrix peak, and the peak memory in GB."""
-    multiprocessing.set_start_method("fork", force=True)  # for the loader's workers, as under nnUNetv2_train
+    multiprocessing.set_start_method(None, force=True)  # the default for loader workers, as under nnUNetv2_train
     import torch
     from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
 

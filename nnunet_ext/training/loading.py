@@ -19,7 +19,7 @@ def in_workers(loader: Any, workers: int, *, pin_memory: bool) -> Any:
     if workers == 0:
         return loader
     pool = NonDetMultiThreadedAugmenter(loader, None, workers, max(6, workers // 2), None, pin_memory, 0.002)
-    next(pool)  # forks now, before this process has started its own threads
+    next(pool)  # starts the workers now, so that no step's time includes that
     return pool
 
 
