@@ -16,7 +16,7 @@ def network_class(name: str) -> type[nn.Module]:
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
         raise ValueError(
             f"{name} is not an installed torch.nn.Module class. Check its spelling, and install its package "
-            f"(for MONAI's networks: pip install monai)"
+            "(for MONAI's networks, in the clone: pip install '.[baselines]')"
         )
     return found
 
